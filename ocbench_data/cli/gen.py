@@ -1,0 +1,44 @@
+"""`ocb-gen`."""
+
+import os
+import time
+from dataclasses import dataclass
+
+from ocbench_data.cli.command import command, print_summary
+from ocbench_data.generate.config import GenerationConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(GenerationConfig):
+    """Generate demonstrations. Repeat a command to carry on after an interruption, or to add episodes."""
+
+    push: str | None = None
+    """A Hub repo, such as me/block-double-task1, to publish the finished dataset to."""
+    public: bool = False
+    """Make a new repo public."""
+
+
+@command(Config)
+def main(config: Config) -> None:
+    began, leads = time.perf_counter(), os.environ.get("RANK", "0") == "0"
+    from ocbench_data.generate.job import generate
+    from ocbench_data.store.summary import summarise
+
+    if config.push and leads:
+        from ocbench_data.store import hub
+
+        hub.open_repo(config.push, public=config.public)  # a bad token should not be found hours from now
+    steps = generate(config)
+    seconds = time.perf_counter() - began
+    if not leads:
+        return
+    print_summary(config.root, summarise(config.root))
+    here = " on this rank" * ("RANK" in os.environ)
+    print(f"made {steps:,} steps{here} in {seconds:.1f} s: {steps / seconds:,.0f} steps/s" if steps else "no episode was missing")
+    if config.push:
+        hub.push(config.root, config.push, public=config.public)
+        print(f"pushed to {config.push}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""Taking a fresh plan up in the middle, as Markovian data and the oracle do at every step.
+
+A spline starts from rest, so following each new one for a single step would get nowhere. Instead the
+skill says, from the state alone, which waypoint comes next, and the gripper heads for it at cruising speed.
+"""
+
+import warp as wp
+
+from ocbench_data.demos.actor import Actor, Aim
+from ocbench_data.sim.geometry import at_height, ground_distance, lifted, rotated, rotation_between, shortened
+
+CRUISING_HEIGHT = 0.28
+"""Clear of towers, pegs and the cabinet [m]."""
+NEARBY = 0.08
+
+
+@wp.func
+def resume_approach(
+    me: wp.ref[Actor], waypoints: wp.vec3i, point: wp.vec3, ready: bool, tolerance: float, clearance: float
+) -> None:
+    """Pick one of three waypoints: the hover over `point`, the descent to it, or the work to be done there.
+
+    The descent begins once the gripper is `ready` and inside a funnel that is `tolerance` wide at
+    the height `clearance`. Below that height the gripper rises before it travels.
+    """
+    pinch = me.gripper.p
+    miss = ground_distance(pinch, point)
+    if miss < tolerance and pinch[2] < point[2] + 0.012:
+        me.mind.leg = waypoints[2]
+    elif ready and miss < tolerance + 0.2 * wp.max(pinch[2] - clearance, 0.0):
+        me.mind.leg = waypoints[1]
+    else:
+        me.mind.leg = waypoints[0]
+        me.mind.clearance = wp.where(miss > NEARBY, wp.max(clearance, CRUISING_HEIGHT - 0.04), clearance)
+
+
+@wp.func
+def resumed_aim(me: wp.ref[Actor]) -> Aim:
+    goal = me.plan[me.mind.leg]
+    pinch = me.gripper.p
+    lag = 0.085 + 0.5 * me.setup.period  # by which the servos trail their targets [s]
+    lead = wp.max(0.18 / me.mind.pace * lag, 0.012)  # any less and the arm's sag would outrun it
+    across = shortened(at_height(goal.position - pinch, 0.0), lead)
+    height = goal.position[2]
+    if me.mind.clearance > 0.0:
+        across *= wp.clamp((pinch[2] - me.mind.clearance) / 0.01 + 1.0, 0.0, 1.0)
+        height = wp.max(height, me.mind.clearance + 0.03)
+    turn = shortened(rotation_between(me.gripper.q, goal.rotation), 1.2 / me.mind.pace * lag)
+    if pinch[2] < me.mind.clearance - 0.01:
+        turn = wp.vec3()
+    position = lifted(pinch + across, wp.clamp(height - pinch[2], -0.7 * lead, lead))
+    return Aim(position, rotated(me.gripper.q, turn), goal.closure)

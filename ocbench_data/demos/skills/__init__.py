@@ -1,0 +1,1 @@
+"""Motions that strategies share. A skill turns a subtask into waypoints."""

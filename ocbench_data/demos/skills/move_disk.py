@@ -1,0 +1,90 @@
+"""Lift a disk off its peg and thread it on another."""
+
+import warp as wp
+
+from ocbench_data.demos.actor import Actor, grips, jitter, lean, vary
+from ocbench_data.demos.plan import GENTLY, OPEN, PASS, SHUT, STOP, WAIT, begin_plan, go, retreat, stay, wobble
+from ocbench_data.demos.resuming import resume_approach
+from ocbench_data.sim.geometry import (
+    at_height,
+    downwards,
+    ground_distance,
+    heading,
+    leftwards,
+    lifted,
+    turned,
+    wrapped,
+    yaw_of,
+)
+from ocbench_data.sim.rng import below, either_sign
+from ocbench_data.sim.state import body_position, body_rotation, closure
+from ocbench_data.tasks.hanoi import HALF_HOLE, PEG_HEIGHT, half_length
+
+TRAVEL_HEIGHT, CLEARING_HEIGHT = 0.288, 0.229
+"""Of the pinch point: while carrying, and with a held disk just above the pegs [m]."""
+GRIP_RADIUS = 0.1
+"""How far from a held disk's centre the pinch point may be [m]."""
+
+
+@wp.func
+def carry(me: wp.ref[Actor], start: wp.vec3, end: wp.vec3, yaw: float, turn: float) -> None:
+    legs = 2 + below(me.rng, 2)
+    for leg in range(1, legs):
+        share = float(leg) / float(legs) + jitter(me, 0.08)
+        position = lifted(wp.lerp(start, end, share) + leftwards(end - start) * jitter(me, 0.05), vary(me, 0.0, 0.04))
+        go(me, 2.0 / float(legs), position, downwards(yaw + turn * share + jitter(me, 0.1), lean(me, 0.03)), SHUT, PASS)
+    go(me, 2.0 / float(legs), end, downwards(yaw + turn, wp.vec2()), SHUT, WAIT)
+
+
+@wp.func
+def move_disk(me: wp.ref[Actor]) -> None:
+    """Pinch one end of the subtask's disk, and drop it on the peg where its position is."""
+    subtask = me.mind.subtask
+    pinch = me.gripper.p
+    centre = body_position(me.state, me.w, subtask.item)
+    disk_yaw = yaw_of(body_rotation(me.state, me.w, subtask.item))
+    lengthwise = heading(disk_yaw + wp.half_pi)
+    end = either_sign(me.rng)
+    if me.manner.resuming:
+        end = wp.sign(wp.dot(pinch - centre, lengthwise))
+    offset = lifted(lengthwise * end * wp.lerp(HALF_HOLE, half_length(subtask.item), vary(me, 0.70, 0.85)), 0.016)
+    askew = wrapped(disk_yaw + wp.half_pi - yaw_of(me.gripper.q), wp.pi)
+    yaw = yaw_of(me.gripper.q) + askew + jitter(me, 0.02)
+    held = me.manner.resuming and grips(me, centre, GRIP_RADIUS)
+    if held:
+        offset = pinch - centre
+        yaw = yaw_of(me.gripper.q)
+    turn = wrapped(subtask.yaw - disk_yaw, wp.tau)
+    grasp = centre + offset
+    rest = subtask.position + wp.quat_rotate(turned(turn), offset)
+    release = at_height(rest, vary(me, rest[2], PEG_HEIGHT))
+    top = wp.max(grasp[2], rest[2]) * float(not held)  # only a disk stuck high up raises these two
+    travel = wp.max(TRAVEL_HEIGHT, top + 0.08)
+    clear = wp.max(CLEARING_HEIGHT, top + 0.06)
+    before = downwards(yaw, wp.vec2())
+    after = downwards(yaw + turn, wp.vec2())
+
+    begin_plan(me, OPEN)
+    go(me, 0.8, at_height(pinch, travel), me.gripper.q, OPEN, PASS)
+    hover = go(me, 1.0, at_height(grasp, travel), before, OPEN, WAIT)
+    descent = go(me, 1.4, grasp, before, OPEN, WAIT | STOP)
+    closed = stay(me, 0.9, SHUT)
+    go(me, 1.0, at_height(grasp, clear), before, SHUT, WAIT | STOP | GENTLY)
+    wobble(me, 0.01)
+    go(me, 0.6, at_height(grasp, travel), before, SHUT, PASS)
+    carry(me, at_height(grasp, travel), at_height(rest, travel), yaw, turn)
+    lined_up = go(me, 0.8, at_height(rest, clear), after, SHUT, WAIT | STOP)
+    threaded = go(me, 1.2, release, after, SHUT, WAIT | STOP | GENTLY)
+    wobble(me, 0.01)
+    opened = stay(me, 0.9, OPEN)
+    go(me, 0.8, at_height(rest, clear), after, OPEN, PASS)
+    retreat(me, 1.0, OPEN, 0.05)
+
+    if held:
+        on_peg = centre[2] < PEG_HEIGHT + 0.015 and ground_distance(centre, subtask.position) < HALF_HOLE
+        low = at_height(rest, PEG_HEIGHT - 0.02)
+        tolerance = wp.where(on_peg, HALF_HOLE, 0.005)
+        resume_approach(me, wp.vec3i(lined_up, threaded, opened), low, on_peg or wp.abs(turn) < 0.1, tolerance, clear)
+    elif me.manner.resuming:
+        ready = wp.abs(askew) < 0.1 and closure(me.state, me.w) < 0.3
+        resume_approach(me, wp.vec3i(hover, descent, closed), grasp, ready, 0.012, PEG_HEIGHT + 0.03)

@@ -1,0 +1,18 @@
+"""Errors that are the user's to fix. The commands print them as one line, without a traceback."""
+
+import math
+
+
+class UsageError(ValueError):
+    """A request that cannot be met. The message names the cause and the remedy."""
+
+
+class DatasetError(UsageError):
+    """A dataset that is missing, damaged or not the one asked for."""
+
+
+def require_within(name: str, value: float, low: float, high: float = math.inf) -> None:
+    """Refuse a number outside [low, high], or one that is not finite."""
+    if not low <= value <= high or value == math.inf:
+        bounds = f"be at least {low}" if high == math.inf else f"lie between {low} and {high}"
+        raise UsageError(f"{name} must {bounds}, got {value}")

@@ -1,0 +1,1 @@
+"""Generation: it joins the demonstrators to the store."""

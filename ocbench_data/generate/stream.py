@@ -1,0 +1,78 @@
+"""A stream of valid episodes from a team of recorders."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ocbench_data.demos.knobs import Knobs
+from ocbench_data.errors import UsageError
+from ocbench_data.generate.recorder import Harvest, Recorder
+from ocbench_data.generate.seeds import episode_seed
+from ocbench_data.generate.workers import start_workers
+from ocbench_data.outcome import Outcome
+from ocbench_data.store.episode import Episode
+from ocbench_data.tasks.catalogue import Task
+
+MOST_REDRAWS = 20
+
+
+class Ticket(NamedTuple):
+    """An episode to be made."""
+
+    split: str
+    episode: int
+    redraws: int = 0
+
+
+@dataclass(frozen=True)
+class Team:
+    """Who makes episodes: `workers` processes with `worlds` worlds each."""
+
+    task: Task
+    knobs: Knobs
+    seed: int
+    backend: str
+    device: str
+    workers: int
+    worlds: int
+
+    def run(
+        self, tickets: Iterator[Ticket], on_steps: Callable[[int], object] = lambda _: None
+    ) -> Iterator[tuple[Ticket, Episode]]:
+        """Yield each ticket's episode, in the order in which they end. Invalid ones are drawn again."""
+        build = functools.partial(Recorder, self.task, self.knobs, self.worlds, backend=self.backend, device=self.device)
+        issued: dict[int, Ticket] = {}
+        retries: list[Ticket] = []
+
+        def issue(count: int) -> list[int]:
+            seeds: list[int] = []
+            while len(seeds) < count and (ticket := retries.pop() if retries else next(tickets, None)):
+                seeds.append(episode_seed(self.seed, *ticket))
+                issued[seeds[-1]] = ticket
+            return seeds
+
+        with ThreadPoolExecutor(self.workers) as threads, contextlib.ExitStack() as stack:
+            running: dict[Future[Harvest], Callable[[list[int]], Harvest]] = {
+                threads.submit(recorder, issue(self.worlds)): recorder for recorder in start_workers(stack, build, self.workers)
+            }
+            while running:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    recorder, harvest, valid = running.pop(future), future.result(), []
+                    for episode in harvest.episodes:
+                        ticket = issued.pop(episode.seed or 0)
+                        if episode.outcome < Outcome.UNHEALTHY:
+                            valid.append((ticket, replace(episode, redraws=ticket.redraws)))
+                        elif ticket.redraws < MOST_REDRAWS:
+                            retries.append(ticket._replace(redraws=ticket.redraws + 1))
+                        else:
+                            raise UsageError(
+                                f"episode {ticket.episode} was {episode.outcome.name.lower()} {MOST_REDRAWS} times "
+                                "running: try knobs nearer to the defaults, or the mujoco backend"
+                            )
+                    if (seeds := issue(harvest.room)) or harvest.pending:
+                        running[threads.submit(recorder, seeds)] = recorder
+                    on_steps(harvest.steps)
+                    yield from valid

@@ -1,0 +1,5 @@
+"""The robot, its kinematics, the two physics back ends and the renderer."""
+
+import warp as wp
+
+wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)  # no banner, and no line per module loaded

@@ -1,0 +1,173 @@
+"""A UR5e arm with a Robotiq 2F-85 gripper, built from primitives. The figures are MuJoCo Menagerie's.
+
+Arm links are laid out in world coordinates at the home pose. Gripper parts are laid out in the
+pinch frame, whose z points out through the fingers and whose y is the direction in which they close.
+"""
+
+from math import atan2, pi
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from ocbench_data.sim.scene import STIFF_SOLIMP, STIFF_SOLREF, Geom, Layer, add_constraint, add_shape, set_inertia
+
+Point = tuple[float, float, float]
+
+
+class ArmLink(NamedTuple):
+    """A joint, its servo and the link that it turns."""
+
+    name: str
+    home: float  # [rad]
+    limit: float  # [rad]
+    anchor: Point
+    axis: Point
+    mass: float
+    centre: Point
+    inertia: Point  # [g m²]
+    servo: tuple[float, float, float]  # kp, kv, torque limit [N m]
+
+
+LARGE, SMALL, FLANGE = (4500, 400, 150), (2000, 100, 28), (500, 100, 28)
+# fmt: off
+ARM = (
+    ArmLink("shoulder_pan", -pi / 2, 6.2831, (0, 0, 0.163), (0, 0, 1),
+            3.7, (0, 0, 0.163), (10.27, 10.27, 6.66), LARGE),
+    ArmLink("shoulder_lift", -pi / 2, 6.2831, (0, 0.138, 0.163), (0, 1, 0),
+            8.393, (0, 0.138, 0.3755), (133.9, 133.9, 15.11), LARGE),
+    ArmLink("elbow", pi / 2, 3.1415, (0, 0.007, 0.588), (0, 1, 0),
+            2.275, (0.196, 0.007, 0.588), (4.095, 31.18, 31.18), LARGE),
+    ArmLink("wrist_1", -pi / 2, 6.2831, (0.392, 0.007, 0.588), (0, 1, 0),
+            1.219, (0.392, 0.134, 0.588), (2.194, 2.56, 2.56), SMALL),
+    ArmLink("wrist_2", -pi / 2, 6.2831, (0.392, 0.134, 0.588), (1, 0, 0),
+            1.219, (0.492, 0.134, 0.588), (2.194, 2.56, 2.56), SMALL),
+    ArmLink("wrist_3", 0.0, 6.2831, (0.492, 0.134, 0.588), (0, 0, -1),
+            0.1889, (0.492, 0.134, 0.5108), (0.099, 0.099, 0.132), FLANGE),
+)
+# fmt: on
+ARM_CAPSULES = {  # link: radius, end, end. The other links never reach anything first.
+    "elbow": (0.038, (0.01, 0.007, 0.588), (0.39, 0.007, 0.588)),
+    "wrist_2": (0.04, (0.492, 0.134, 0.528), (0.492, 0.134, 0.608)),
+}
+PINCH_AT_HOME = (0.492, 0.134, 0.3322)
+
+
+class FingerLink(NamedTuple):
+    """One bar of the right finger when open. Points are (y, z) in the pinch frame."""
+
+    name: str
+    parent: str
+    hinge: tuple[float, float]
+    range: tuple[float, float]
+    mass: float
+    centre: tuple[float, float]
+    inertia: Point  # [kg mm²]
+    box: tuple[tuple[float, float], Point, tuple[float, float]] | None  # centre, half extents, long axis
+
+
+# fmt: off
+FINGER = (
+    FingerLink("driver", "palm", (0.0306, -0.0901), (0, 0.8), 0.009, (0.0484, -0.0890), (1.72, 0.33, 1.60), None),
+    FingerLink("coupler", "driver", (0.0621, -0.0942), (-1.57, 0), 0.0141, (0.0651, -0.0710), (3.52, 4.11, 0.94),
+               ((0.0652, -0.0706), (0.0108, 0.0048, 0.0238), (0.13, 0.99))),
+    FingerLink("spring", "palm", (0.0132, -0.0841), (-0.2967, 0.8), 0.0222, (0.0314, -0.0628), (6.72, 6.30, 5.31),
+               ((0.0318, -0.0624), (0.0156, 0.0048, 0.0277), (0.65, 0.76))),
+    FingerLink("follower", "spring", (0.0502, -0.0401), (-0.8727, 0.8727), 0.0125, (0.0572, -0.0341),
+               (2.67, 2.26, 0.80), ((0.0576, -0.0279), (0.006, 0.0072, 0.0217), (-0.33, 0.94))),
+)
+# fmt: on
+# The follower's box ends 1 mm behind the face of the pad. A box around the whole link would do the gripping itself.
+PADS = {"tip": (-0.0050, 0.7), "heel": (-0.0237, 0.6)}  # z of the centre, friction
+PAD_Y, PAD_SIZE = 0.0467, (0.011, 0.004, 0.009375)
+PALM_CENTRE, PALM_SIZE = (0, 0, -0.105), (0.030, 0.034, 0.035)  # any lower and it traps the bowling ball
+LINKAGE_PIN = (0.0682, -0.0466)
+
+DRIVER = 6
+"""Index in `qpos` of the right finger's drive joint."""
+DRIVER_RANGE = 0.8
+"""The drive joint's angle at closure 1 [rad]."""
+ROBOT_DOFS = 14
+"""Entries of `qpos` and `qvel` that come before the objects'."""
+
+
+def add_robot(spec: mujoco.MjSpec) -> None:
+    """Add the arm, the gripper, their seven servos and the touch sensors."""
+    parent, origin = spec.worldbody, np.zeros(3)
+    for link in ARM:
+        body = parent.add_body(name=link.name, pos=link.anchor - origin)
+        parent, origin = body, np.array(link.anchor)
+        body.add_joint(name=link.name, axis=link.axis, ref=link.home, range=[-link.limit, link.limit], armature=0.1)
+        set_inertia(body, link.mass, link.centre - origin, np.array(link.inertia) * 1e-3)
+        _add_servo(spec, link.name, mujoco.mjtTrn.mjTRN_JOINT, *link.servo)
+        if link.name in ARM_CAPSULES:
+            radius, *ends = ARM_CAPSULES[link.name]
+            add_shape(body, Geom.mjGEOM_CAPSULE, [radius], fromto=(ends - origin).ravel(), layer=Layer.ARM)
+    _add_gripper(spec, parent.add_body(name="palm", pos=PINCH_AT_HOME - origin, quat=[0, 1, 0, 0]))
+    _add_touch_sensors(spec)
+
+
+def _add_servo(spec: mujoco.MjSpec, target: str, kind: mujoco.mjtTrn, kp: float, kv: float, limit: float) -> None:
+    servo = spec.add_actuator(name=target, target=target, trntype=kind, forcerange=[-limit, limit])
+    servo.set_to_position(kp=kp, kv=kv)
+
+
+def _add_gripper(spec: mujoco.MjSpec, palm: mujoco.MjsBody) -> None:
+    set_inertia(palm, 0.927, (0, 0, -0.116), (5e-4, 5e-4, 3e-4))
+    add_shape(palm, Geom.mjGEOM_BOX, PALM_SIZE, pos=PALM_CENTRE, layer=Layer.GRIPPER)
+    _add_finger(spec, palm.add_frame(), "right")
+    _add_finger(spec, palm.add_frame(quat=[0, 0, 0, 1]), "left")
+    add_constraint(spec, mujoco.mjtEq.mjEQ_JOINT, "right_driver", "left_driver", data=[0, 1])
+    drive = spec.add_tendon(name="drive")
+    for side in ("right", "left"):
+        drive.wrap_joint(f"{side}_driver", 0.5)
+    _add_servo(spec, "drive", mujoco.mjtTrn.mjTRN_TENDON, kp=100, kv=10, limit=5)
+
+
+def _add_finger(spec: mujoco.MjSpec, mount: mujoco.MjsFrame, side: str) -> None:
+    hinges = {"palm": (0.0, 0.0)} | {link.name: link.hinge for link in FINGER}
+
+    def on(link: str, point: tuple[float, float]) -> list[float]:
+        return [0, *np.subtract(point, hinges[link])]
+
+    bodies = {"palm": mount}
+    for link in FINGER:
+        name = f"{side}_{link.name}"
+        body = bodies[link.name] = bodies[link.parent].add_body(name=name, pos=on(link.parent, link.hinge))
+        set_inertia(body, link.mass, on(link.name, link.centre), np.array(link.inertia) * 1e-6)
+        joint = body.add_joint(name=name, axis=[1, 0, 0], range=link.range, armature=0.001)
+        if link.name == "spring":
+            joint.stiffness[0], joint.springref, joint.damping[0] = 0.05, 2.62, 0.00125
+        else:
+            joint.solref_limit, joint.solimp_limit = STIFF_SOLREF, STIFF_SOLIMP
+        if link.name == "driver":
+            joint.armature, joint.damping[0] = 0.005, 0.1
+        if link.box:
+            centre, size, (y, z) = link.box
+            pose = {"pos": on(link.name, centre), "euler": [atan2(-y, z), 0, 0]}
+            add_shape(body, Geom.mjGEOM_BOX, size, layer=Layer.GRIPPER, **pose)
+
+    pad = bodies["follower"].add_body(name=f"{side}_pad")
+    set_inertia(pad, 0.0048, on("follower", (0.0459, -0.0146)), (6e-7, 8e-7, 2e-7))
+    for part, (z, friction) in PADS.items():
+        shape = add_shape(pad, Geom.mjGEOM_BOX, PAD_SIZE, layer=Layer.GRIPPER | Layer.PAD, name=f"{side}_{part}")
+        shape.pos, shape.priority, shape.friction[0] = on("follower", (PAD_Y, z)), 1, friction
+        shape.solref, shape.solimp = [0.004, 1], STIFF_SOLIMP
+        shape.conaffinity = Layer.PAD  # the pads meet when the jaws shut on nothing
+    pin = on("follower", LINKAGE_PIN)
+    add_constraint(spec, mujoco.mjtEq.mjEQ_CONNECT, f"{side}_follower", f"{side}_coupler", data=pin)
+
+
+def _add_touch_sensors(spec: mujoco.MjSpec) -> None:
+    """The net contact (force, torque, point) on each box of the right pad, then the robot's centre of mass."""
+    field = mujoco.mjtConDataField
+    fields = sum(1 << int(bit) for bit in (field.mjCONDATA_FORCE, field.mjCONDATA_TORQUE, field.mjCONDATA_POS))
+    net_force = 3
+    for part in PADS:
+        spec.add_sensor(
+            type=mujoco.mjtSensor.mjSENS_CONTACT,
+            objtype=mujoco.mjtObj.mjOBJ_GEOM,
+            objname=f"right_{part}",
+            intprm=[fields, net_force, 1],
+        )
+    spec.add_sensor(type=mujoco.mjtSensor.mjSENS_SUBTREECOM, objtype=mujoco.mjtObj.mjOBJ_BODY, objname=ARM[0].name)

@@ -1,0 +1,46 @@
+"""Writing files so that a crash leaves either the old state or the new."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def move_into_place(source: Path, target: Path) -> None:
+    """Rename a finished file or folder, over whatever an interrupted run left there."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.is_dir():
+        shutil.rmtree(target)
+    source.replace(target)
+    flush(target.parent)
+
+
+@contextlib.contextmanager
+def built_aside(target: Path) -> Iterator[Path]:
+    """Give a path to write a file to, which becomes `target` if all goes well. One writer at a time."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.draft")
+    try:
+        yield draft
+        flush(draft)
+        move_into_place(draft, target)
+    except OSError as error:
+        error.filename = error.filename or str(target)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(target: Path, content: bytes) -> None:
+    with built_aside(target) as draft:
+        draft.write_bytes(content)

@@ -1,0 +1,129 @@
+"""What a task family must provide, and the pieces that all families share."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import mujoco
+import warp as wp
+
+from ocbench_data.outcome import Outcome
+from ocbench_data.sim.geometry import downwards, within_box
+from ocbench_data.sim.kinematics import HOME, reach
+from ocbench_data.sim.rng import Rng, inside, spread, uniform
+from ocbench_data.sim.state import State, body_position
+from ocbench_data.tasks.catalogue import Task
+
+WORKSPACE_LOW = wp.constant(wp.vec3(0.10, -0.65, 0.02))
+WORKSPACE_HIGH = wp.constant(wp.vec3(0.75, 0.65, 0.45))
+"""Demonstrators aim within this box. It does not restrain a policy."""
+
+
+@wp.struct
+class Setup:
+    """A task as kernels see it. One compiled kernel serves all the tasks of a family."""
+
+    size: int
+    number: int
+    lite: bool
+    step_limit: int
+    period: float  # of a control step [s]
+    start_low: wp.vec3  # the box in which the gripper starts
+    start_high: wp.vec3
+    coverage: float  # the share of each start range that is used, about its middle
+
+
+@wp.struct
+class Verdict:
+    """What the rules make of a step."""
+
+    outcome: int
+    reward: float
+
+
+class Columns(NamedTuple):
+    """The names of a task's numbers, beyond the robot's."""
+
+    observation: list[str]
+    button_states: list[str]
+    dynamics_info: list[str]
+
+
+@dataclass(frozen=True)
+class Family:
+    """A scene and its rules. The four Warp functions take `(setup, state, world)` first."""
+
+    build: Callable[[mujoco.MjSpec, Task], None]
+    """Add the objects to a scene that has the table and the robot."""
+    columns: Callable[[Task], Columns]
+    start: wp.Function
+    """Given also an `Rng`: draw the objects' `qpos`, `button_states` and `dynamics_info`."""
+    judge: wp.Function
+    """Apply the rules after a control step, and return a `Verdict`."""
+    observe: wp.Function
+    """Given also a row: write the objects' part of the observation. It reads only what a dataset stores."""
+    arrange: wp.Function
+    """Derive the rest of the `State` (furniture, locks, marks) from what a dataset stores."""
+    start_box: tuple[tuple[float, float], tuple[float, float]]
+    """The ranges of x and y in which the gripper starts."""
+    contacts: Callable[[Task], int]
+    """The most contacts that a world may have on the `warp` back end."""
+
+
+def family_of(task: Task) -> Family:
+    """The `FAMILY` of the module that is named after the task's family."""
+    return importlib.import_module(f"ocbench_data.tasks.{task.family}").FAMILY
+
+
+def make_setup(task: Task, coverage: float) -> Setup:
+    setup = Setup()
+    setup.size, setup.number, setup.lite, setup.step_limit = task.size, task.number, task.lite, task.step_limit
+    setup.period, setup.coverage = 1 / task.fps, coverage
+    setup.start_low, setup.start_high = (wp.vec3(*end) for end in zip(*family_of(task).start_box, (0.20, 0.35), strict=True))
+    return setup
+
+
+@wp.func
+def covering(setup: Setup, rng: Rng, low: float, high: float) -> float:
+    """A start value from the covered share of a range."""
+    return (low + high) / 2.0 + spread(rng, (high - low) / 2.0) * setup.coverage
+
+
+@wp.func
+def covering_box(setup: Setup, rng: Rng, low: wp.vec3, high: wp.vec3) -> wp.vec3:
+    return wp.lerp((low + high) / 2.0, inside(rng, low, high), setup.coverage)
+
+
+@wp.func
+def start_arm(setup: Setup, state: State, w: int, rng: Rng) -> None:
+    position = covering_box(setup, rng, setup.start_low, setup.start_high)
+    joints = reach(HOME, position, downwards(uniform(rng, -wp.pi, wp.pi), wp.vec2()), 40)
+    for i in range(6):
+        state.qpos[w, i] = joints[i]
+
+
+@wp.func
+def bodies_are_healthy(setup: Setup, state: State, w: int) -> bool:
+    """Whether every block or disk is within 0.2 of the workspace."""
+    for body in range(setup.size):
+        if not within_box(body_position(state, w, body), WORKSPACE_LOW - wp.vec3(0.2), WORKSPACE_HIGH + wp.vec3(0.2)):
+            return False
+    return True
+
+
+@wp.func
+def nothing_to_arrange(setup: Setup, state: State, w: int) -> None:
+    return
+
+
+@wp.func
+def sparse_verdict(healthy: bool, failed: bool, solved: bool) -> Verdict:
+    """Success pays 1 and ends the episode at once: nothing has to be released or come to rest."""
+    if not healthy:
+        return Verdict(int(Outcome.UNHEALTHY), 0.0)
+    if failed:
+        return Verdict(int(Outcome.FAILURE), 0.0)
+    if solved:
+        return Verdict(int(Outcome.SUCCESS), 1.0)
+    return Verdict(int(Outcome.RUNNING), 0.0)

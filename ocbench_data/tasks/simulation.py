@@ -1,0 +1,251 @@
+"""A batch of worlds of one task: the core under the environments, the generator and the oracle."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+import warp as wp
+from numpy.typing import ArrayLike
+
+from ocbench_data.errors import UsageError, require_within
+from ocbench_data.outcome import Outcome
+from ocbench_data.sim.control import drive, feel
+from ocbench_data.sim.physics import Physics, Program, Stage, choose_backend
+from ocbench_data.sim.physics_mujoco import MujocoPhysics
+from ocbench_data.sim.rng import NEXT_EPISODE_STREAM, START_STREAM, Rng, stream_of
+from ocbench_data.sim.robot import add_robot
+from ocbench_data.sim.scene import empty_scene
+from ocbench_data.sim.state import State, allocate_state
+from ocbench_data.tasks.catalogue import Task, get_task
+from ocbench_data.tasks.family import Family, Setup, family_of, make_setup, start_arm
+from ocbench_data.tasks.observation import ACTION, OBJECTS, PROPRIOCEPTION, show_robot
+
+STORED_FIELDS = ("qpos", "qvel", "touch", "button_states", "dynamics_info")
+
+
+@wp.struct
+class Exchange:
+    """What goes in and out of a control step."""
+
+    action: wp.array2d[float]
+    observation: wp.array2d[float]
+    reward: wp.array[float]
+    restart: wp.array[bool]  # at the end of this step, begin the episode of `state.seed`
+    counters: wp.array[wp.uint64]
+
+
+@wp.func
+def is_finite(row: wp.array[float]) -> bool:
+    total = float(0.0)
+    for i in range(row.shape[0]):
+        total += wp.abs(row[i])
+    return total < 1e9
+
+
+@wp.kernel(enable_backward=False)
+def begin_step(setup: Setup, state: State, io: Exchange, autoreset: bool) -> None:
+    w = wp.tid()
+    state.moving[w] = state.status[w] == Outcome.RUNNING
+    io.reward[w] = 0.0
+    if state.moving[w]:
+        drive(state, w, io.action[w], setup.period)
+    elif autoreset:
+        io.restart[w] = True
+        state.seed[w] = stream_of(state.seed[w], NEXT_EPISODE_STREAM)
+
+
+class Kernels(NamedTuple):
+    end_step: wp.Kernel
+    adopt: wp.Kernel
+
+
+@functools.cache
+def family_kernels(family: Family) -> Kernels:
+    """The kernels that wrap a family's functions."""
+    start, judge, observe, arrange = family.start, family.judge, family.observe, family.arrange
+    module = wp.get_module(f"{start.module.name}.kernels")
+    wp.set_module_options({"enable_backward": False}, module)
+
+    @wp.func
+    def take_up(setup: Setup, state: State, w: int) -> None:
+        state.marks[w] = 0
+        state.step[w] = 0
+        state.status[w] = Outcome.RUNNING
+        state.placed[w] = True
+        arrange(setup, state, w)
+
+    @wp.func
+    def look(setup: Setup, state: State, w: int, io: Exchange) -> None:
+        show_robot(io.observation[w], state, w)
+        observe(setup, state, w, io.observation[w, OBJECTS:])
+
+    @wp.kernel(module=module)
+    def end_step(setup: Setup, state: State, io: Exchange) -> None:
+        """Judge the worlds that moved, restart those that were told to, and observe both."""
+        w = wp.tid()
+        if io.restart[w]:
+            for i in range(state.qpos.shape[1]):
+                state.qpos[w, i] = 0.0
+            for i in range(state.qvel.shape[1]):
+                state.qvel[w, i] = 0.0
+            state.touch[w] = 0.0
+            io.counters[w] = stream_of(state.seed[w], START_STREAM)
+            rng = Rng(io.counters, w)
+            start_arm(setup, state, w, rng)
+            start(setup, state, w, rng)
+            take_up(setup, state, w)
+        elif state.moving[w]:
+            state.step[w] += 1
+            state.touch[w] = feel(state, w)
+            verdict = judge(setup, state, w)
+            io.reward[w] = verdict.reward
+            state.status[w] = verdict.outcome
+            if state.overflowed[w] or not is_finite(state.qpos[w]) or not is_finite(state.qvel[w]):
+                io.reward[w] = 0.0
+                state.status[w] = Outcome.BROKEN
+            elif verdict.outcome == Outcome.RUNNING and state.step[w] >= setup.step_limit:
+                state.status[w] = Outcome.TIMEOUT
+        if io.restart[w] or state.moving[w]:
+            look(setup, state, w, io)
+        io.restart[w] = False
+        state.moving[w] = False
+
+    @wp.kernel(module=module)
+    def adopt(setup: Setup, state: State, io: Exchange) -> None:
+        """Begin an episode from the stored fields as they stand."""
+        w = wp.tid()
+        take_up(setup, state, w)
+        look(setup, state, w, io)
+
+    return Kernels(end_step, adopt)
+
+
+def build_scene(task: Task) -> mujoco.MjSpec:
+    spec = empty_scene()
+    add_robot(spec)
+    family_of(task).build(spec, task)
+    return spec
+
+
+def column_names(task: Task) -> dict[str, list[str]]:
+    """The name of every entry of every array that a dataset of this task has."""
+    columns, model = family_of(task).columns(task), build_scene(task).compile()
+    qpos, qvel = [], []
+    for joint in map(model.joint, range(model.njnt)):
+        free = joint.type == mujoco.mjtJoint.mjJNT_FREE
+        qpos += [f"{joint.name}.{x}" for x in ("x", "y", "z", "qw", "qx", "qy", "qz")] if free else [joint.name]
+        qvel += [f"{joint.name}.{x}" for x in ("vx", "vy", "vz", "wx", "wy", "wz")] if free else [joint.name]
+    names = {
+        "observation.state": PROPRIOCEPTION + columns.observation,
+        "action": ACTION,
+        "qpos": qpos,
+        "qvel": qvel,
+        "button_states": columns.button_states,
+        "dynamics_info": columns.dynamics_info,
+    }
+    return {key: entries for key, entries in names.items() if entries}
+
+
+class Simulation:
+    """Write `io.action`, call `step`, then read `io.observation`, `io.reward` and `state.status`.
+
+    A world whose episode has ended stays as it is until it is restarted. With `autoreset` that
+    happens in the next step, which ignores the world's action.
+
+    `sleep` lets the `mujoco` back end skip objects at rest, which is much faster in crowded scenes.
+    MuJoCo cannot restore which objects were asleep, so `restore` is then exact only to about 1e-5.
+    """
+
+    def __init__(
+        self,
+        task: str | Task,
+        worlds: int,
+        *,
+        backend: str = "auto",
+        device: str | None = None,
+        autoreset: bool = False,
+        sleep: bool = False,
+        threads: int = 1,
+        coverage: float = 1.0,
+    ) -> None:
+        require_within("the number of worlds", worlds, 1, 2**20)
+        self.task, self.worlds, self.autoreset = get_task(task), worlds, autoreset
+        self.backend, self.device = choose_backend(backend, device)
+        family = family_of(self.task)
+        self.kernels, self.setup = family_kernels(family), make_setup(self.task, coverage)
+        self.model = model = build_scene(self.task).compile()
+        columns, substeps = family.columns(self.task), round(1 / self.task.fps / model.opt.timestep)
+        with wp.ScopedDevice(self.device):
+            self.state = allocate_state(model, worlds, len(columns.button_states), len(columns.dynamics_info))
+            self.io = Exchange()
+            self.io.action = wp.zeros((worlds, len(ACTION)))
+            self.io.observation = wp.zeros((worlds, OBJECTS + len(columns.observation)))
+            self.io.reward, self.io.restart = wp.zeros(worlds), wp.zeros(worlds, dtype=bool)
+            self.io.counters = wp.zeros(worlds, dtype=wp.uint64)
+            self.physics: Physics
+            if self.backend == "warp":
+                from ocbench_data.sim.physics_warp import WarpPhysics  # noqa: PLC0415 (slow to import)
+
+                self.physics = WarpPhysics(model, self.state, substeps, contacts=family.contacts(self.task))
+            else:
+                self.physics = MujocoPhysics(model, self.state, substeps, sleep=sleep, threads=threads)
+        self.reset(np.arange(worlds))  # even a world without an episode must be fit to step
+        self.state.status.fill_(Outcome.IDLE)
+
+    def launch(self, kernel: wp.Kernel, *arguments: Any) -> None:
+        """Run `kernel(setup, state, io, *arguments)` on every world."""
+        wp.launch(kernel, self.worlds, [self.setup, self.state, self.io, *arguments], device=self.device)
+
+    def program(self, before: Sequence[Stage] = ()) -> Program:
+        """A control step, with other stages in front of it."""
+        stages = [
+            Stage(lambda: self.launch(begin_step, self.autoreset)),
+            Stage(self.physics.step, self.physics.capturable),
+            Stage(lambda: self.launch(self.kernels.end_step)),
+        ]
+        return Program([*before, *stages], self.device)
+
+    @functools.cached_property
+    def step(self) -> Program:
+        """Call it to take one control step."""
+        return self.program()
+
+    def reset(self, seeds: ArrayLike) -> None:
+        """Start in each world the episode of its seed."""
+        self.state.seed.assign(np.asarray(seeds, np.uint64))
+        self.io.restart.fill_(True)
+        self.io.reward.zero_()
+        self.launch(self.kernels.end_step)
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """A copy of everything that the future depends on, with a row per world."""
+        engine = self.physics.save()
+        return {name: getattr(self.state, name).numpy().copy() for name in State.vars} | {"engine": engine}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Go back to what `get_state` returned, or start an episode from rows of a dataset.
+
+        Rows need `qpos` and `qvel`, and `button_states` and `dynamics_info` where the task has them.
+        Touch is taken from `touch` or `observation.state` if there is one.
+        """
+        rows = {"touch": np.zeros(self.worlds), **state}
+        if "touch" not in state and "observation.state" in state:
+            rows["touch"] = state["observation.state"][..., PROPRIOCEPTION.index("gripper.touch")]
+        self._assign(rows, STORED_FIELDS)
+        self.launch(self.kernels.adopt)
+        if "engine" in state:
+            self._assign(state, list(State.vars))
+            self.physics.restore(np.asarray(state["engine"]))
+
+    def _assign(self, rows: Mapping[str, Any], names: Sequence[str]) -> None:
+        arrays = {name: array for name in names if (array := getattr(self.state, name)).size}
+        for name, array in arrays.items():
+            if name not in rows:
+                raise UsageError(f"a state of {self.task.name} needs {name!r}")
+            value = np.asarray(rows[name])
+            if value.shape[: array.ndim] != array.shape or not np.isfinite(value).all():
+                raise UsageError(f"{name!r} must be finite with shape {array.shape}, got shape {value.shape}")
+        for name, array in arrays.items():
+            array.assign(np.asarray(rows[name]))
