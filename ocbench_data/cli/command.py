@@ -20,7 +20,7 @@ def command(config_type: type[Config]) -> Callable[[Callable[[Config], None]], C
         @functools.wraps(run)
         def main(arguments: list[str] | None = None) -> None:
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, and nothing here needs them
-            markers = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
+            markers = (tyro.conf.OmitArgPrefixes,)
             try:
                 run(tyro.cli(config_type, args=arguments, config=markers))
             except UsageError as error:

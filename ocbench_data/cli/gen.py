@@ -21,14 +21,14 @@ class Config(GenerationConfig):
 @command(Config)
 def main(config: Config) -> None:
     began, leads = time.perf_counter(), os.environ.get("RANK", "0") == "0"
-    from ocbench_data.generate.job import generate
+    from ocbench_data.generate.job import generate_dataset
     from ocbench_data.store.summary import summarise
 
     if config.push and leads:
         from ocbench_data.store import hub
 
         hub.open_repo(config.push, public=config.public)  # a bad token should not be found hours from now
-    steps = generate(config)
+    steps = generate_dataset(config)
     seconds = time.perf_counter() - began
     if not leads:
         return

@@ -1,0 +1,1 @@
+"""Torch datasets over the store. Nothing here imports a simulator."""

@@ -7,10 +7,10 @@ skill says, from the state alone, which waypoint comes next, and the gripper hea
 import warp as wp
 
 from ocbench_data.demos.actor import Actor, Aim
-from ocbench_data.sim.geometry import at_height, ground_distance, lifted, rotated, rotation_between, shortened
+from ocbench_data.sim.geometry import at_height, downwards, yaw_of, ground_distance, lifted, rotated, rotation_between, shortened
 
-CRUISING_HEIGHT = 0.28
-"""Clear of towers, pegs and the cabinet [m]."""
+CRUISING_HEIGHT = 0.275
+"""Clear of towers, pegs, the cabinet and the window's handle [m]."""
 NEARBY = 0.08
 
 
@@ -31,7 +31,7 @@ def resume_approach(
         me.mind.leg = waypoints[1]
     else:
         me.mind.leg = waypoints[0]
-        me.mind.clearance = wp.where(miss > NEARBY, wp.max(clearance, CRUISING_HEIGHT - 0.04), clearance)
+        me.mind.clearance = wp.where(miss > NEARBY, wp.max(clearance, CRUISING_HEIGHT), clearance)
 
 
 @wp.func
@@ -45,8 +45,11 @@ def resumed_aim(me: wp.ref[Actor]) -> Aim:
     if me.mind.clearance > 0.0:
         across *= wp.clamp((pinch[2] - me.mind.clearance) / 0.01 + 1.0, 0.0, 1.0)
         height = wp.max(height, me.mind.clearance + 0.03)
-    turn = shortened(rotation_between(me.gripper.q, goal.rotation), 1.2 / me.mind.pace * lag)
-    if pinch[2] < me.mind.clearance - 0.01:
-        turn = wp.vec3()
+    rotation = goal.rotation
+    closure = goal.closure
+    if pinch[2] < me.mind.clearance - 0.01:  # among the objects, do not twist or clutch
+        closure = me.plan[0].closure
+        rotation = downwards(yaw_of(me.gripper.q), wp.vec2())
+    turn = shortened(rotation_between(me.gripper.q, rotation), 1.2 / me.mind.pace * lag)
     position = lifted(pinch + across, wp.clamp(height - pinch[2], -0.7 * lead, lead))
-    return Aim(position, rotated(me.gripper.q, turn), goal.closure)
+    return Aim(position, rotated(me.gripper.q, turn), closure)

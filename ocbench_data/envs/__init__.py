@@ -1,0 +1,1 @@
+"""Environments: a batched one on torch tensors, and Gymnasium's on top of it."""

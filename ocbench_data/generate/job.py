@@ -16,7 +16,7 @@ from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.generate.progress import Progress
 from ocbench_data.generate.recipe import blank_manifest
 from ocbench_data.generate.stream import Team, Ticket
-from ocbench_data.generate.workers import usable_cores
+from ocbench_data.machine import usable_cores
 from ocbench_data.sim.physics import choose_backend
 from ocbench_data.store.episode import Episode
 from ocbench_data.store.manifest import SPLITS, Manifest
@@ -62,7 +62,7 @@ def plan_team(config: GenerationConfig, episodes: int) -> Team:
     return Team(task, knobs, config.seed, backend, device, workers, min(config.worlds or worlds, -(-share // workers)))
 
 
-def generate(config: GenerationConfig) -> int:
+def generate_dataset(config: GenerationConfig) -> int:
     """Make, resume or extend the dataset, together with any process that runs the same config. Returns the steps made here."""
     team = plan_team(config, sum(config.wanted.values()))
     blank = blank_manifest(team.task, team.knobs, config.seed, team.backend)

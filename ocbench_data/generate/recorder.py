@@ -83,7 +83,7 @@ class Recorder:
     """Call it with seeds, and again until nothing is pending. An episode depends on its seed alone."""
 
     def __init__(self, task: Task, knobs: Knobs, worlds: int, *, backend: str, device: str | None = None) -> None:
-        self.sim = sim = Simulation(task, worlds, backend=backend, device=device, sleep=True, coverage=knobs.coverage)
+        self.sim = sim = Simulation(task, worlds, backend=backend, device=device, sleep=True, threaded=False, coverage=knobs.coverage)
         self.demonstrator = Demonstrator(sim, knobs, log_size=worlds * TAPE_LENGTH)
         self.widths = {key: len(names) for key, names in column_names(task).items()}
         self.tape = tape = Tape()

@@ -38,6 +38,8 @@ class Team:
     device: str
     workers: int
     worlds: int
+    apart: bool = False
+    """Whether even a single worker gets a process of its own."""
 
     def run(
         self, tickets: Iterator[Ticket], on_steps: Callable[[int], object] = lambda _: None
@@ -56,7 +58,7 @@ class Team:
 
         with ThreadPoolExecutor(self.workers) as threads, contextlib.ExitStack() as stack:
             running: dict[Future[Harvest], Callable[[list[int]], Harvest]] = {
-                threads.submit(recorder, issue(self.worlds)): recorder for recorder in start_workers(stack, build, self.workers)
+                threads.submit(recorder, issue(self.worlds)): recorder for recorder in start_workers(stack, build, self.workers, apart=self.apart)
             }
             while running:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

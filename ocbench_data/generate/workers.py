@@ -16,12 +16,6 @@ from typing import Any
 from ocbench_data.errors import UsageError
 
 
-def usable_cores() -> int:
-    """The cores that this process may use, shared among the ranks that torchrun starts on this machine."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
-
-
 class Worker:
     """Calls `build()` in a new process. Calling the worker calls what that returned."""
 
@@ -61,9 +55,9 @@ class Worker:
         self.process.stdin.flush()
 
 
-def start_workers(stack: contextlib.ExitStack, build: Callable[[], Callable[..., Any]], count: int) -> list[Callable[..., Any]]:
-    """`count` built objects: in this process if one is enough, else in workers that end with `stack`."""
-    if count == 1:
+def start_workers(stack: contextlib.ExitStack, build: Callable[[], Callable[..., Any]], count: int, *, apart: bool = False) -> list[Callable[..., Any]]:
+    """`count` built objects: in this process if one is enough and need not be `apart`, else in workers that end with `stack`."""
+    if count == 1 and not apart:
         return [build()]
     return [stack.enter_context(contextlib.closing(Worker(build))) for _ in range(count)]
 

@@ -7,8 +7,11 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
+from ocbench_data.machine import usable_cores
 from ocbench_data.sim.state import LINKAGE_EQUALITIES, State
 
+WORLDS_PER_THREAD = 8
+"""With fewer, waking a thread costs more than it saves."""
 NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE
 STOPPED_CLOCK = ctypes.CFUNCTYPE(ctypes.c_double)(("PyFloat_GetMin", ctypes.pythonapi))
 """A C function that returns a constant. Reading a real clock for MuJoCo's profiler costs a tenth of a step."""
@@ -19,11 +22,12 @@ class MujocoPhysics:
 
     capturable = False
 
-    def __init__(self, model: mujoco.MjModel, state: State, substeps: int, *, sleep: bool, threads: int) -> None:
+    def __init__(self, model: mujoco.MjModel, state: State, substeps: int, *, sleep: bool, threaded: bool) -> None:
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET  # a diverged world must be seen, not hidden
         if sleep:
             model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
         self.substeps = substeps
+        threads = max(1, min(usable_cores(), len(state.qpos) // WORLDS_PER_THREAD)) if threaded else 1
         self.batch = batch = Batch(model, len(state.qpos), nthread=threads, persistent=sleep)
         self.moving, self.placed, self.overflowed = state.moving.numpy(), state.placed.numpy(), state.overflowed.numpy()
 

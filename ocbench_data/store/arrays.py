@@ -19,7 +19,7 @@ def create_array(group: zarr.Group, key: str, feature: Feature, rows: int) -> za
     """An empty array. Numbers go in one shard, transposed so that each column compresses alone; images one to a chunk."""
     is_image = feature.group == "images"
     chunk = 1 if is_image else min(CHUNK_ROWS, rows)
-    shard = min(FRAMES_PER_SHARD, rows) if is_image else -(-rows // chunk) * chunk
+    shard = FRAMES_PER_SHARD if is_image else -(-rows // chunk) * chunk
     return group.create_array(
         key,
         shape=(rows, *feature.shape),

@@ -67,7 +67,7 @@ class Writer:
             if not (root / MANIFEST).exists():
                 blank.save(root)
             self.manifest = Manifest.load(root)
-        if changes := list(_differences(_identity(self.manifest), _identity(blank))):
+        if changes := list(differences(_identity(self.manifest), _identity(blank))):
             raise DatasetError(f"{root} was made with {'; '.join(changes)}: repeat that, or choose another --out")
         check_sizes(root, self.manifest.files)
 
@@ -134,10 +134,10 @@ def _identity(manifest: Manifest) -> dict[str, Any]:
     return json.loads(json.dumps({"task": manifest.task.name, **manifest.recipe}))
 
 
-def _differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> Iterator[str]:
+def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> Iterator[str]:
     for name in dict.fromkeys([*stored, *asked]):
         old, new = stored.get(name), asked.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
-            yield from _differences(old, new)
+            yield from differences(old, new)
         elif old != new:
             yield f"{name} {old}, not {new}"

@@ -167,10 +167,11 @@ class Simulation:
         device: str | None = None,
         autoreset: bool = False,
         sleep: bool = False,
-        threads: int = 1,
+        threaded: bool = True,
         coverage: float = 1.0,
     ) -> None:
         require_within("the number of worlds", worlds, 1, 2**20)
+        require_within("coverage", coverage, 0, 1)
         self.task, self.worlds, self.autoreset = get_task(task), worlds, autoreset
         self.backend, self.device = choose_backend(backend, device)
         family = family_of(self.task)
@@ -190,7 +191,7 @@ class Simulation:
 
                 self.physics = WarpPhysics(model, self.state, substeps, contacts=family.contacts(self.task))
             else:
-                self.physics = MujocoPhysics(model, self.state, substeps, sleep=sleep, threads=threads)
+                self.physics = MujocoPhysics(model, self.state, substeps, sleep=sleep, threaded=threaded)
         self.reset(np.arange(worlds))  # even a world without an episode must be fit to step
         self.state.status.fill_(Outcome.IDLE)
 
@@ -218,6 +219,10 @@ class Simulation:
         self.io.restart.fill_(True)
         self.io.reward.zero_()
         self.launch(self.kernels.end_step)
+
+    def stored_state(self) -> dict[str, np.ndarray]:
+        """The fields that a dataset stores, which may be live views."""
+        return {name: getattr(self.state, name).numpy() for name in STORED_FIELDS}
 
     def get_state(self) -> dict[str, np.ndarray]:
         """A copy of everything that the future depends on, with a row per world."""

@@ -18,7 +18,7 @@ from ocbench_data.sim.geometry import (
 )
 from ocbench_data.sim.rng import below, either_sign
 from ocbench_data.sim.state import body_position, body_rotation, closure
-from ocbench_data.tasks.hanoi import HALF_HOLE, PEG_HEIGHT, half_length
+from ocbench_data.tasks.hanoi import HALF_HOLE, PEG_HEIGHT, half_length, nearest_peg, peg_position
 
 TRAVEL_HEIGHT, CLEARING_HEIGHT = 0.288, 0.229
 """Of the pinch point: while carrying, and with a held disk just above the pegs [m]."""
@@ -56,6 +56,8 @@ def move_disk(me: wp.ref[Actor]) -> None:
         yaw = yaw_of(me.gripper.q)
     turn = wrapped(subtask.yaw - disk_yaw, wp.tau)
     grasp = centre + offset
+    source = peg_position(me.state, me.w, nearest_peg(me.state, me.w, subtask.item))
+    lift = wp.where(held, source + offset, grasp)
     rest = subtask.position + wp.quat_rotate(turned(turn), offset)
     release = at_height(rest, vary(me, rest[2], PEG_HEIGHT))
     top = wp.max(grasp[2], rest[2]) * float(not held)  # only a disk stuck high up raises these two
@@ -64,12 +66,12 @@ def move_disk(me: wp.ref[Actor]) -> None:
     before = downwards(yaw, wp.vec2())
     after = downwards(yaw + turn, wp.vec2())
 
-    begin_plan(me, OPEN)
+    begin_plan(me, wp.where(held, SHUT, OPEN))
     go(me, 0.8, at_height(pinch, travel), me.gripper.q, OPEN, PASS)
     hover = go(me, 1.0, at_height(grasp, travel), before, OPEN, WAIT)
     descent = go(me, 1.4, grasp, before, OPEN, WAIT | STOP)
     closed = stay(me, 0.9, SHUT)
-    go(me, 1.0, at_height(grasp, clear), before, SHUT, WAIT | STOP | GENTLY)
+    freed = go(me, 1.0, at_height(lift, clear), before, SHUT, WAIT | STOP | GENTLY)
     wobble(me, 0.01)
     go(me, 0.6, at_height(grasp, travel), before, SHUT, PASS)
     carry(me, at_height(grasp, travel), at_height(rest, travel), yaw, turn)
@@ -80,11 +82,13 @@ def move_disk(me: wp.ref[Actor]) -> None:
     go(me, 0.8, at_height(rest, clear), after, OPEN, PASS)
     retreat(me, 1.0, OPEN, 0.05)
 
-    if held:
-        on_peg = centre[2] < PEG_HEIGHT + 0.015 and ground_distance(centre, subtask.position) < HALF_HOLE
+    threading = centre[2] < PEG_HEIGHT + 0.025 and ground_distance(centre, source) < HALF_HOLE
+    if held and threading and ground_distance(source, subtask.position) > HALF_HOLE:
+        me.mind.leg = freed
+    elif held:
         low = at_height(rest, PEG_HEIGHT - 0.02)
-        tolerance = wp.where(on_peg, HALF_HOLE, 0.005)
-        resume_approach(me, wp.vec3i(lined_up, threaded, opened), low, on_peg or wp.abs(turn) < 0.1, tolerance, clear)
+        tolerance = wp.where(threading, HALF_HOLE, 0.005)
+        resume_approach(me, wp.vec3i(lined_up, threaded, opened), low, threading or wp.abs(turn) < 0.1, tolerance, clear - 0.015)
     elif me.manner.resuming:
         ready = wp.abs(askew) < 0.1 and closure(me.state, me.w) < 0.3
         resume_approach(me, wp.vec3i(hover, descent, closed), grasp, ready, 0.012, PEG_HEIGHT + 0.03)

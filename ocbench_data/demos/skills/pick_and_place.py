@@ -37,7 +37,7 @@ class Hold:
 def pick(me: wp.ref[Actor], centre: wp.vec3, cube_yaw: float, held: bool, slack: float) -> Hold:
     """Reach, descend, grasp and lift. `slack` shrinks the sloppiness of a retry."""
     yaw = yaw_of(me.gripper.q)
-    askew = wrapped(cube_yaw - yaw, wp.half_pi)
+    askew = wrapped(cube_yaw - yaw, wp.half_pi) * float(not held)
     yaw += askew + jitter(me, 0.04 * slack)
     if sometimes(me, 0.3) and not held:
         yaw += either_sign(me.rng) * wp.half_pi
@@ -93,7 +93,7 @@ def pick_and_place(me: wp.ref[Actor], drop: float) -> None:
     slack = wp.pow(0.75, float(me.mind.retries))
     held = me.manner.resuming and grips(me, centre, GRIP_RADIUS)
     me.mind.item_height = centre[2]
-    begin_plan(me, OPEN)
+    begin_plan(me, wp.where(held, SHUT, OPEN))
     hold = pick(me, centre, cube_yaw, held, slack)
 
     release = lifted(subtask.position, drop)

@@ -2,15 +2,12 @@
 
 import warp as wp
 
-from ocbench_data.demos.actor import Actor, grips, jitter, lean, sometimes, vary
+from ocbench_data.demos.actor import Actor, jitter, lean, sometimes, vary
 from ocbench_data.demos.plan import OPEN, PASS, SHUT, STOP, WAIT, begin_plan, go, retreat, stay
 from ocbench_data.demos.resuming import resume_approach
 from ocbench_data.sim.geometry import downwards, leftwards, lifted, wrapped, yaw_of
 from ocbench_data.sim.rng import below, either_sign
 from ocbench_data.sim.state import closure
-
-GRIP_RADIUS = 0.035
-"""How far from the grasp point of a held handle the pinch point may be [m]."""
 
 
 @wp.struct
@@ -25,15 +22,20 @@ class Handle:
 
 
 @wp.func
+def has_hold_of(me: wp.ref[Actor], point: wp.vec3) -> bool:
+    """A thin handle may sit above the pads, where it cannot be felt."""
+    return wp.length(me.gripper.p - point) < 0.03 and closure(me.state, me.w) > 0.72
+
+
+@wp.func
 def hover_over(me: wp.ref[Actor], handle: Handle, point: wp.vec3, axis: wp.vec3, side: wp.vec3) -> wp.vec3:
     offset = side * vary(me, handle.hover_side[0], handle.hover_side[1]) + axis * jitter(me, handle.hover_along)
     return lifted(point + offset, vary(me, handle.hover_height[0], handle.hover_height[1]))
 
 
 @wp.func
-def slide(me: wp.ref[Actor], handle: Handle, start: wp.vec3, axis: wp.vec3) -> None:
-    """Move the grasp point from `start` along `axis` to the subtask's position."""
-    goal = me.mind.subtask.position
+def slide(me: wp.ref[Actor], handle: Handle, start: wp.vec3, goal: wp.vec3, axis: wp.vec3) -> None:
+    """Move the grasp point from `start` along `axis` to `goal`."""
     end = goal + axis * wp.sign(wp.dot(goal - start, axis)) * vary(me, handle.overshoot[0], handle.overshoot[1])
     askew = wrapped(wp.atan2(axis[1], axis[0]) + wp.half_pi - yaw_of(me.gripper.q), wp.pi)  # the jaws close along the axis
     yaw = yaw_of(me.gripper.q) + askew + jitter(me, 0.08)
@@ -60,8 +62,9 @@ def slide(me: wp.ref[Actor], handle: Handle, start: wp.vec3, axis: wp.vec3) -> N
     retreat(me, 1.0, OPEN, 0.1)
 
     if me.manner.resuming:
-        if grips(me, start, GRIP_RADIUS):
+        if has_hold_of(me, start):
             me.mind.leg = pulled
         else:
             ready = wp.abs(askew) < 0.15 and closure(me.state, me.w) < 0.3
-            resume_approach(me, wp.vec3i(hover, descent, closed), start, ready, 0.015, start[2] + 0.04)
+            tolerance = wp.where(closure(me.state, me.w) > 0.1, 0.03, 0.012)
+            resume_approach(me, wp.vec3i(hover, descent, closed), start, ready, tolerance, start[2] + 0.04)

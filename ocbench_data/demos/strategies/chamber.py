@@ -3,15 +3,16 @@
 import numpy as np
 import warp as wp
 
-from ocbench_data.demos.actor import NOTHING, Actor, Subtask, errs, grips, make_subtask, mistaken, no_subtask
+from ocbench_data.demos.actor import NOTHING, Actor, Subtask, errs, make_subtask, mistaken, no_subtask
 from ocbench_data.demos.plan import OPEN
 from ocbench_data.demos.skills.pick_and_place import pick_and_place
 from ocbench_data.demos.skills.press import button_target, flip, is_flipped, press
-from ocbench_data.demos.skills.slide import GRIP_RADIUS, Handle, slide
+from ocbench_data.demos.skills.slide import Handle, has_hold_of, slide
 from ocbench_data.demos.strategies.towers import CUBE, CUBE_KIND, adopt_tower, cube_at, held_cube, is_at, next_storey, promote
 from ocbench_data.demos.strategy import Strategy, SubtaskKind
 from ocbench_data.sim.geometry import at_height
 from ocbench_data.sim.rng import chance, has, inside, one_of, shuffled, spread, uniform
+from ocbench_data.sim.state import closure
 from ocbench_data.tasks import chamber
 from ocbench_data.tasks.buttons import AIM_HEIGHT
 from ocbench_data.tasks.chamber import DRAWER, FLOOR_HIGH, FLOOR_LOW, FULLY_OPEN, LOCKED, STOW, UNPACK, WINDOW, errand
@@ -34,13 +35,15 @@ def slide_of(me: wp.ref[Actor], slider: int) -> float:
 
 
 @wp.func
-def handle_of(me: wp.ref[Actor], slider: int) -> wp.vec3:
-    return chamber.handle_at(me.state, me.w, slider, slide_of(me, slider))
+def grasp_point(me: wp.ref[Actor], slider: int, slide: float) -> wp.vec3:
+    """The drawer's is 0.02 off its bar. Fresh plans would chase that offset, so they move in as the jaws close."""
+    inwards = 0.02 * wp.min(closure(me.state, me.w) / 0.5, 1.0) * float(me.manner.resuming and slider == DRAWER)
+    return chamber.handle_at(me.state, me.w, slider, slide + inwards)
 
 
 @wp.func
 def has_handle(me: wp.ref[Actor], slider: int) -> bool:
-    return grips(me, handle_of(me, slider), GRIP_RADIUS)
+    return has_hold_of(me, grasp_point(me, slider, slide_of(me, slider)))
 
 
 @wp.func
@@ -177,7 +180,9 @@ def plan(me: wp.ref[Actor]) -> None:
         handle = Handle(wp.vec2(0.09, 0.14), wp.vec2(0.015, 0.04), 0.015, wp.vec2(-0.003, 0.006), wp.vec2())
         if slider == WINDOW:
             handle = Handle(wp.vec2(0.05, 0.09), wp.vec2(0.012, 0.035), 0.012, wp.vec2(-0.005, 0.005), wp.vec2(0.04, 0.08))
-        slide(me, handle, handle_of(me, slider), chamber.slide_axis(me.state, me.w, slider))
+        start = grasp_point(me, slider, slide_of(me, slider))
+        goal = grasp_point(me, slider, me.mind.subtask.details[0])
+        slide(me, handle, start, goal, chamber.slide_axis(me.state, me.w, slider))
 
 
 @wp.func

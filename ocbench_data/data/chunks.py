@@ -1,0 +1,203 @@
+"""Action chunks with the observations that they start from."""
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Collection, Generator, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from ocbench_data.data.order import Run, in_batches, random_batches, rank_and_world_size, shuffled_epochs, shuffled_pools
+from ocbench_data.data.selection import select_spans
+from ocbench_data.data.shared import shared_arrays
+from ocbench_data.data.windows import FINAL_STATE, STATE, Batch, Shape, Spans, Windows
+from ocbench_data.errors import DatasetError, UsageError, require_within
+from ocbench_data.machine import usable_memory
+from ocbench_data.store.frames import FrameReader
+from ocbench_data.store.manifest import IMAGE_KEYS
+from ocbench_data.store.parts import STEP_FEATURES
+from ocbench_data.store.reader import Reader
+
+BLOCK_STEPS = 2**15
+"""Episodes are decoded, and past memory shuffled, in blocks of about so many steps."""
+LARGEST_POOL = 2**30
+ALONE = {"seed": 0, "rank": 0, "world_size": 1, "skip": 0}
+
+
+class ChunkDataset(Dataset[Batch]):
+    """A sample for each step t: the observation at t - `delay` and the `chunk_length` actions from t on.
+
+    With a `history` above 1, observations gain a leading axis, oldest first. No window crosses an
+    episode's end: the nearest row is repeated, and marked in `action_is_pad` or `observation_is_pad`.
+
+    `episodes`, `success`, `subtask` and `mistake` select samples; None selects all. `transitions` adds the
+    rewards, the observation after the chunk and a bootstrap `mask`. With `images`, by default if the
+    dataset has them, samples start only at recorded frames. `memory` caps the decoded bytes that
+    `batches` keeps; the default is half of what the process may use.
+    """
+
+    def __init__(
+        self,
+        demos: Reader,
+        chunk_length: int | None = None,
+        history: int = 1,
+        *,
+        delay: int = 0,
+        episodes: Collection[int] | None = None,
+        success: bool | None = True,
+        subtask: str | Collection[str] | None = None,
+        mistake: bool | None = None,
+        transitions: bool = False,
+        images: bool | None = None,
+        memory: int | None = None,
+    ) -> None:
+        features = demos.features
+        has_images = IMAGE_KEYS[0] in features
+        if images and not has_images:
+            raise DatasetError(f"{demos.root} has no images: add them with ocb-render")
+        self.demos, self.frames = demos, FrameReader(demos) if has_images and images is not False else None
+        if not self.frames and STATE not in features:
+            raise DatasetError(f"{demos.root} has images and no state observations: ask for images")
+        state_interval = features[STATE].interval if STATE in features else 1
+        stride = int(np.lcm(state_interval, features[IMAGE_KEYS[0]].interval if self.frames else 1))
+        chunk_length = demos.task.chunk_length if chunk_length is None else chunk_length
+        self.shape = Shape(chunk_length, history, delay, transitions, stride, state_interval)
+        if delay % stride or (transitions and (stride > 1 or self.frames)):
+            raise UsageError(
+                f"observations are served every {stride} steps: a delay must be a multiple of that, "
+                "and transitions need states at every step (images=False)"
+            )
+        self.spans = select_spans(demos, stride, episodes=episodes, success=success, subtask=subtask, mistake=mistake)
+        self.memory = usable_memory() // 2 if memory is None else memory
+        require_within("memory", self.memory, 1)
+        self._keys = [key for key in (STATE, "action") if key in features] + [*STEP_FEATURES, FINAL_STATE] * transitions
+        self._count = int(self.spans.samples.sum())
+
+        # Blocks are ranges of spans.
+        block = demos.offsets("action")[self.spans.episode] // BLOCK_STEPS
+        self._bounds = np.flatnonzero(np.diff(block, prepend=-1, append=block[-1] + 1))
+        self._nbytes = sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in self._layout(self.spans).values())
+        self._resident = self._nbytes + 16 * self._count <= self.memory
+        if self._resident:
+            _ = self._windows  # decode before a DataLoader forks
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
+        """A DataLoader asks for a whole batch through this."""
+        batch = self.gather(torch.as_tensor(indices))
+        return [dict(zip(batch, sample, strict=True)) for sample in zip(*(rows.unbind() for rows in batch.values()), strict=True)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_windows"}  # a worker maps it anew
+
+    def gather(self, indices: Tensor) -> Batch:
+        """The samples with these indices, stacked."""
+        if not -len(self) <= int(indices.min()) <= int(indices.max()) < len(self):
+            raise IndexError(f"there are {len(self)} samples")
+        return self._gather(self._windows, indices % len(self))
+
+    def batches(
+        self,
+        batch_size: int,
+        device: str | torch.device = "cpu",
+        *,
+        seed: int = 0,
+        start: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> Generator[Batch, None, None]:
+        """Endless shuffled batches. Each epoch serves every sample once, to one of the ranks.
+
+        The order depends on `seed`, and on `memory` if the data exceed it. `start` skips so many batches.
+        """
+        rank, world_size = rank_and_world_size(rank, world_size)
+        require_within("batch_size", batch_size, 1, 2**24)
+        require_within("start", start, 0)
+        require_within("seed", seed, 0)
+        require_within("world_size", world_size, 1, len(self) if self._resident else len(self._bounds) - 1)
+        require_within("rank", rank, 0, world_size - 1)
+        order = {"seed": seed, "rank": rank, "world_size": world_size, "skip": start * batch_size}
+        device = torch.device(device)
+        return in_batches(self._epochs(device, order) if self._resident else self._pools(device, order), batch_size, device)
+
+    def peek(self, batch_size: int, device: str | torch.device = "cpu", *, images: bool = True) -> Iterator[Batch]:
+        """Random batches that are the same on every call and every rank, for statistics and validation."""
+        windows = self._windows if self._resident else self._decode_pool(next(self._shuffled_pools(ALONE))[0])
+        return random_batches(functools.partial(self._gather, windows) if images else windows.gather, len(windows), batch_size, device)
+
+    def _epochs(self, device: torch.device, order: dict[str, int]) -> Iterator[Run]:
+        windows = self._placed(self._windows, device)
+        for samples in shuffled_epochs(len(self), **order):
+            yield functools.partial(self._gather, windows), samples.to(windows.ends.device)
+
+    def _shuffled_pools(self, order: dict[str, int]) -> Iterator[tuple[np.ndarray, Tensor]]:
+        sizes = np.add.reduceat(self.spans.samples, self._bounds[:-1])
+        return shuffled_pools(sizes, max(1, min(self.memory // 2, LARGEST_POOL) * len(sizes) // self._nbytes), **order)
+
+    def _pools(self, device: torch.device, order: dict[str, int]) -> Iterator[Run]:
+        for blocks, samples in self._shuffled_pools(order):
+            windows = self._placed(self._decode_pool(blocks), device)
+            yield functools.partial(self._gather, windows), samples.to(windows.ends.device)
+            del windows
+
+    def _placed(self, windows: Windows, device: torch.device) -> Windows:
+        return windows if self.frames else windows.near(device)
+
+    def _gather(self, windows: Windows, samples: Tensor) -> Batch:
+        batch = windows.gather(samples)
+        if self.frames:
+            steps = windows.observed_steps(batch["frame_index"]).clamp(min=0).numpy()
+            for key in IMAGE_KEYS:
+                frames = torch.from_numpy(self.frames.read(key, batch["episode_index"].numpy()[:, None], steps))
+                batch[key] = frames if self.shape.history > 1 else frames[:, 0]
+        return batch
+
+    @functools.cached_property
+    def _windows(self) -> Windows:
+        content = f"{self.demos.manifest.digest} {self.demos.split} {self._keys}".encode()
+        name = hashlib.sha256(content + np.unique(self.spans.episode).tobytes()).hexdigest()[:24]
+        blocks = range(len(self._bounds) - 1)
+        columns = shared_arrays(name, self._layout(self.spans), lambda: map(self._decode, blocks))
+        return Windows.over(self.shape, columns, self.spans, self.demos.lengths[np.unique(self.spans.episode)])
+
+    def _decode_pool(self, blocks: np.ndarray) -> Windows:
+        rows = np.concatenate([np.arange(self._bounds[block], self._bounds[block + 1]) for block in blocks])
+        spans = Spans(*(column[rows] for column in self.spans))
+        columns = {key: np.empty(shape, dtype) for key, (shape, dtype) in self._layout(spans).items()}
+        filled = dict.fromkeys(columns, 0)
+        for key, piece in itertools.chain.from_iterable(self._decode(block).items() for block in blocks):
+            columns[key][filled[key] : filled[key] + len(piece)] = piece
+            filled[key] += len(piece)
+        return Windows.over(self.shape, columns, spans, self.demos.lengths[np.unique(spans.episode)])
+
+    def _rows(self, key: str, episodes: np.ndarray) -> np.ndarray:
+        return np.ones_like(episodes) if key == FINAL_STATE else self.demos.features[key].rows(self.demos.lengths[episodes])
+
+    def _layout(self, spans: Spans) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+        episodes = np.unique(spans.episode)
+        features = {key: self.demos.features[key.removeprefix("final.")] for key in self._keys}
+        return {key: ((int(self._rows(key, episodes).sum()), *f.shape), _served(f.dtype)) for key, f in features.items()}
+
+    def _decode(self, block: int) -> dict[str, np.ndarray]:
+        """The rows of a block's chosen episodes."""
+        chosen = self.spans.episode[self._bounds[block] : self._bounds[block + 1]]
+        episodes = np.arange(chosen[0], chosen[-1] + 1)
+        columns = {}
+        for key in self._keys:
+            rows = self.demos.read(key.removeprefix("final."), chosen[0], chosen[-1] + 1, final=key == FINAL_STATE)
+            kept = np.repeat(np.isin(episodes, chosen), self._rows(key, episodes))
+            columns[key] = (rows if kept.all() else rows[kept]).astype(_served(rows.dtype), copy=False)
+        return columns
+
+
+def _served(dtype: str | np.dtype) -> np.dtype:
+    return np.dtype(bool if np.dtype(dtype).kind == "b" else np.float32)

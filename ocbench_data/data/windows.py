@@ -1,0 +1,116 @@
+"""Cutting samples out of episodes that lie back to back in flat tensors, on any device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocbench_data.errors import require_within
+
+Batch = dict[str, Tensor]
+STATE, FINAL_STATE = "observation.state", "final.observation.state"
+LONGEST_WINDOW = 10_000
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a sample at step t holds."""
+
+    chunk_length: int
+    history: int = 1
+    delay: int = 0
+    transitions: bool = False
+    stride: int = 1
+    """Steps between samples, and between the observations of a history."""
+    state_interval: int = 1
+    """Steps between the stored rows of the state."""
+
+    def __post_init__(self) -> None:
+        for name, least in (("chunk_length", 1), ("history", 1), ("delay", 0)):
+            require_within(name, getattr(self, name), least, LONGEST_WINDOW)
+
+
+class Spans(NamedTuple):
+    """Runs of samples: `samples` of them from step `start` of an episode. Sorted by episode."""
+
+    episode: np.ndarray
+    start: np.ndarray
+    samples: np.ndarray
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The samples of some spans. `columns` holds the rows of their episodes, and of no others."""
+
+    shape: Shape
+    columns: dict[str, Tensor]
+    ends: Tensor
+    """Per span, the number of the sample after its last."""
+    table: Tensor
+    """Per span: the step of sample 0 if it ran that far back, and its episode's index, rank, length and first rows."""
+
+    @classmethod
+    def over(cls, shape: Shape, columns: Mapping[str, np.ndarray], spans: Spans, steps: np.ndarray) -> "Windows":
+        """`steps` holds the lengths of the episodes in `columns`."""
+        _, rank = np.unique(spans.episode, return_inverse=True)
+        states = -(-steps // shape.state_interval)
+        ends = spans.samples.cumsum()
+        origin = spans.start - (ends - spans.samples) * shape.stride
+        table = [origin, spans.episode, rank, steps[rank], (steps.cumsum() - steps)[rank], (states.cumsum() - states)[rank]]
+        tensors = {key: torch.from_numpy(rows) for key, rows in columns.items()}
+        return cls(shape, tensors, torch.from_numpy(ends), torch.from_numpy(np.stack(table, axis=1)))
+
+    def __len__(self) -> int:
+        return int(self.ends[-1])
+
+    def near(self, device: torch.device) -> "Windows":
+        """On the GPU, if that leaves most of it free."""
+        if device.type != "cuda" or 3 * sum(c.nbytes for c in self.columns.values()) > torch.cuda.mem_get_info(device)[0]:
+            return self
+        columns = {key: column.to(device) for key, column in self.columns.items()}
+        return replace(self, columns=columns, ends=self.ends.to(device), table=self.table.to(device))
+
+    def observed_steps(self, step: Tensor) -> Tensor:
+        """The (batch, history) steps that samples look at, oldest first. They are negative before the episode began."""
+        shape = self.shape
+        return step[:, None] - (shape.delay + shape.stride * torch.arange(shape.history - 1, -1, -1, device=step.device))
+
+    def gather(self, samples: Tensor) -> Batch:
+        """Past either end of an episode, the nearest row is repeated and marked as padding."""
+        shape = self.shape
+        span = torch.searchsorted(self.ends, samples, right=True)
+        origin, episode, rank, length, first_step, first_state = self.table.index_select(0, span).unbind(1)
+        step = origin + samples * shape.stride
+        batch = {"episode_index": episode, "frame_index": step}
+
+        ahead = torch.arange(shape.chunk_length, device=samples.device, dtype=torch.int32)
+        left = (length - step - 1).int()[:, None]
+        rows = torch.minimum(ahead, left) + (first_step + step)[:, None]
+        batch |= {"action": self._take("action", rows), "action_is_pad": ahead > left}
+
+        seen = self.observed_steps(step)
+        if STATE in self.columns:
+            states = self._take(STATE, first_state[:, None] + seen.clamp(min=0) // shape.state_interval)
+            batch[STATE] = states if shape.history > 1 else states[:, 0]
+        if shape.history > 1 or shape.delay:
+            batch["observation_is_pad"] = seen < 0 if shape.history > 1 else seen[:, 0] < 0
+
+        if shape.transitions:
+            later = seen + shape.chunk_length
+            states = self._take(STATE, first_state[:, None] + torch.minimum(later.clamp(min=0), length[:, None] - 1))
+            states = torch.where((later >= length[:, None])[..., None], self._take(FINAL_STATE, rank[:, None]), states)
+            done, truncated = (self._take(key, rows[:, -1]) for key in ("next.done", "next.truncated"))
+            batch |= {
+                f"next.{STATE}": states if shape.history > 1 else states[:, 0],
+                "next.reward": self._take("next.reward", rows) * ~batch["action_is_pad"],
+                "next.done": done,
+                "next.truncated": truncated,
+                "mask": (truncated | ~done).float(),
+            }
+        return batch
+
+    def _take(self, key: str, rows: Tensor) -> Tensor:
+        return self.columns[key].index_select(0, rows.flatten()).unflatten(0, rows.shape)

@@ -1,0 +1,108 @@
+"""Streaming data: fresh episodes, generated beside training and never written to disk."""
+
+import functools
+import itertools
+import threading
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from ocbench_data.data.order import in_batches, random_batches, rank_and_world_size, shuffled_epochs
+from ocbench_data.data.windows import STATE, Batch, Shape, Spans, Windows
+from ocbench_data.errors import UsageError, require_within
+from ocbench_data.generate.config import GenerationConfig
+from ocbench_data.generate.job import plan_team
+from ocbench_data.generate.stream import Ticket
+from ocbench_data.outcome import Outcome
+from ocbench_data.tasks.simulation import column_names
+
+SAMPLES_PER_PULL = 256
+
+
+class FreshChunks(IterableDataset[Batch]):
+    """Samples as `ChunkDataset` gives them, from the successful episodes of one round after another.
+
+    A round has `config.episodes` episodes, shared among the ranks so that no two see the same one. The
+    next round is generated, in other processes, while the present one is served.
+    """
+
+    def __init__(self, config: GenerationConfig, chunk_length: int | None = None, history: int = 1, *, refresh_every: int = 100_000) -> None:
+        """A round lasts for `refresh_every` batches."""
+        require_within("refresh_every", refresh_every, 1)
+        self.episodes, self.refresh_every = config.wanted["train"], refresh_every
+        self.team = replace(plan_team(config, self.episodes), apart=True)
+        if self.team.task.visual:
+            raise UsageError("streaming data has no images: generate a visual dataset with ocb-gen")
+        self.shape = Shape(self.team.task.chunk_length if chunk_length is None else chunk_length, history)
+        self.state_names = column_names(self.team.task)[STATE]
+        self._present: tuple[range, Windows] | None = None
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Single samples, for a stock DataLoader. A round then lasts for 256 samples per `refresh_every`."""
+        rank, world_size = rank_and_world_size(None, None)
+        worker, workers = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+        for batch in self.batches(SAMPLES_PER_PULL, rank=rank * workers + worker, world_size=world_size * workers):
+            yield from ({key: rows[i] for key, rows in batch.items()} for i in range(SAMPLES_PER_PULL))
+
+    def batches(
+        self,
+        batch_size: int,
+        device: str | torch.device = "cpu",
+        *,
+        seed: int = 0,
+        start: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> Generator[Batch, None, None]:
+        """Endless shuffled batches. `start` skips so many, without generating their rounds."""
+        rank, world_size = rank_and_world_size(rank, world_size)
+        require_within("episodes of a round", self.episodes, world_size)
+        device, stop = torch.device(device), threading.Event()
+        first, skip = divmod(start, self.refresh_every)
+        rounds = (self._share(number, rank, world_size) for number in itertools.count(first))
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(self._generate, next(rounds), stop)
+            try:
+                while True:
+                    self._present = coming.result()
+                    coming = thread.submit(self._generate, next(rounds), stop)
+                    windows = self._present[1].near(device)
+                    epochs = shuffled_epochs(len(windows), seed=seed, rank=0, world_size=1, skip=skip * batch_size)
+                    runs = zip(itertools.repeat(windows.gather), map(functools.partial(torch.Tensor.to, device=windows.ends.device), epochs))
+                    yield from itertools.islice(in_batches(runs, batch_size, device), self.refresh_every - skip)
+                    skip = 0
+            finally:
+                stop.set()
+
+    def peek(self, batch_size: int, device: str | torch.device = "cpu") -> Iterator[Batch]:
+        """Random batches from the present round, or before there is one from this rank's first."""
+        self._present = self._present or self._generate(self._share(0, *rank_and_world_size(None, None)), threading.Event())
+        windows = self._present[1]
+        return random_batches(windows.gather, len(windows), batch_size, device)
+
+    def _share(self, number: int, rank: int, world_size: int) -> range:
+        return range(number * self.episodes, (number + 1) * self.episodes)[rank::world_size]
+
+    def _generate(self, indices: range, stop: threading.Event) -> tuple[range, Windows]:
+        if self._present and self._present[0] == indices:
+            return self._present
+
+        def check(_: int) -> None:
+            if stop.is_set() or not threading.main_thread().is_alive():
+                raise InterruptedError("the batches are no longer wanted")
+
+        kept = {
+            ticket.episode: (episode.states[STATE][:-1].copy(), episode.action.copy())
+            for ticket, episode in self.team.run((Ticket("fresh", index) for index in indices), check)
+            if episode.outcome in (Outcome.SUCCESS, Outcome.COMPLETE)
+        }
+        if not kept:
+            raise UsageError(f"none of {len(indices)} fresh episodes was successful: ask for more episodes a round")
+        order = sorted(kept)
+        lengths = np.array([len(kept[index][1]) for index in order])
+        columns = {key: np.concatenate([kept[index][i] for index in order]) for i, key in enumerate((STATE, "action"))}
+        return indices, Windows.over(self.shape, columns, Spans(np.array(order), np.zeros_like(lengths), lengths), lengths)

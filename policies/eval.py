@@ -1,0 +1,57 @@
+"""`ocb-eval`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from ocbench_data.cli.command import command
+from ocbench_data.errors import require_within
+from ocbench_policies import load_policy
+from ocbench_policies.config import Control
+
+
+@dataclass(frozen=True)
+class Config:
+    """Evaluate a trained policy in the simulator, on start states that no dataset has."""
+
+    run: Positional[str]
+    """A run's folder, its policy.safetensors, or a Hub model repo."""
+    episodes: int = 500
+    seed: int = 0
+    control: Control | None = None
+    """Default: as in training."""
+    backend: Literal["auto", "mujoco", "warp"] = "auto"
+    test_mse: bool = False
+    """Also compare the policy with the oracle on the states that it reaches."""
+    json: bool = False
+    """Print one JSON object."""
+    videos: int = 0
+    """Save MP4s of the first so many episodes."""
+    out: Path = Path("videos")
+    """The folder for the videos."""
+
+
+@command(Config)
+def main(config: Config) -> None:
+    require_within("videos", config.videos, 0, min(config.episodes, 100))
+    import torch
+
+    from ocbench_policies.evaluation import evaluate
+    from ocbench_policies.metrics import describe
+
+    policy = load_policy(config.run, "cuda" if torch.cuda.is_available() else "cpu")
+    film = None
+    if config.videos:
+        from ocbench_data.view.video import Film
+
+        film = Film(config.videos)
+    options = {"control": config.control, "seed": config.seed, "backend": config.backend}
+    watch = film and (lambda env: film.shoot(env.sim))
+    results = evaluate(policy, config.episodes, oracle=config.test_mse, watch=watch, **options)  # type: ignore[arg-type]
+    if film:
+        film.save(config.out.expanduser())
+    task = policy.architecture.task
+    print(json.dumps({"task": task, **results}) if config.json else f"{task}, {config.episodes} episodes: {describe(results)}")

@@ -1,0 +1,128 @@
+"""Running a policy in the simulator."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocbench_data import BatchedEnv, Oracle, get_task
+from ocbench_data.errors import UsageError, require_within
+from ocbench_data.generate.seeds import episode_seed
+from ocbench_data.outcome import Outcome
+from ocbench_data.store.summary import throughput
+from ocbench_policies.control import Controller
+from ocbench_policies.policy import ACTIONS, Policy
+
+MOST_ENVS = 1024
+IMAGES_PER_PASS = 32
+ORACLE_QUERIES = 8
+"""How many times over the step limit the oracle is asked, for the test-time MSE."""
+
+Watcher = Callable[[BatchedEnv], None]
+
+
+@dataclass
+class _Tally:
+    returns: list[float] = field(default_factory=list)
+    outcomes: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    oracle_errors: list[tuple[float, int]] = field(default_factory=list)  # a mean, and over how many states
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% interval of a success rate."""
+    z = 1.96
+    centre, margin = successes + z**2 / 2, z * (successes * (trials - successes) / trials + z**2 / 4) ** 0.5
+    return max(0, (centre - margin) / (trials + z**2)), min(1, (centre + margin) / (trials + z**2))
+
+
+def evaluate(
+    policy: Policy,
+    episodes: int,
+    *,
+    control: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    oracle: bool = False,
+    watch: Watcher | None = None,
+) -> dict[str, float]:
+    """Score a policy on start states that no dataset has. `watch` sees the first batch before each step and at its end."""
+    require_within("episodes", episodes, 1, 10**7)
+    require_within("seed", seed, 0, 2**63 - 1)
+    task, device = get_task(policy.architecture.task), policy.action_scale.device
+    tally, was_training = _Tally(), policy.training
+    policy.eval()
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        for first in range(0, episodes, MOST_ENVS):
+            seeds = [episode_seed(seed, "eval", index) for index in range(first, min(first + MOST_ENVS, episodes))]
+            where = {"backend": backend, "device": str(device) if device.type == "cuda" and backend != "mujoco" else None}
+            env = BatchedEnv(task, len(seeds), autoreset=False, sleep=True, resolution=policy.architecture.resolution, **where)
+            env.reset(seeds, draw=False)
+            controller = Controller(control or policy.architecture.control, policy.architecture.chunk_length)
+            _roll_out(policy, env, controller, Oracle(task, **where) if oracle else None, None if first else watch, tally)
+    policy.train(was_training)
+
+    success = np.array(tally.outcomes) == Outcome.SUCCESS
+    low, high = wilson_interval(int(success.sum()), episodes)
+    results = {
+        "success_rate": float(success.mean()),
+        "success_low": low,
+        "success_high": high,
+        "throughput": throughput(success, np.array(tally.lengths), task.step_limit),
+        "mean_return": float(np.mean(tally.returns)),
+        "mean_length": float(np.mean(tally.lengths)),
+        "episodes": episodes,
+    }
+    if oracle:
+        errors, counts = zip(*tally.oracle_errors, strict=True)
+        results["test_mse"] = float(np.average(errors, weights=counts))
+    return results
+
+
+def _roll_out(
+    policy: Policy, env: BatchedEnv, controller: Controller, oracle: Oracle | None, watch: Watcher | None, tally: _Tally
+) -> None:
+    a, device = policy.architecture, policy.action_scale.device
+    lags = range((a.history - 1) * a.stride, -1, -a.stride)
+    seen: deque[Tensor] = deque(maxlen=lags[0] + 1)
+    returns, running = torch.zeros(env.num_envs, device=env.device), torch.arange(env.num_envs)
+    next_query = 0
+    for t in range(env.task.step_limit):
+        if watch:
+            watch(env)
+        wanted = any(controller.needs_chunk(t + lag) for lag in lags)  # images are drawn only if they will be looked at
+        seen.appendleft(_observe(env, running).to(device) if wanted else seen[0])
+        chunk = None
+        if controller.needs_chunk(t):
+            history = torch.stack([seen[min(lag, t)][running] for lag in lags], dim=1)
+            chunk = torch.zeros(env.num_envs, a.chunk_length, ACTIONS, device=device)
+            chunk[running] = torch.cat([policy.act(some) for some in history.split(IMAGES_PER_PASS if a.encoder else MOST_ENVS)])
+            if not chunk.isfinite().all():
+                raise UsageError("the policy's actions are not finite: its training diverged, so lower --learning-rate")
+            if oracle and t >= next_query:
+                advice = torch.from_numpy(oracle.chunk(env.sim.stored_state(), a.chunk_length)).to(device)
+                tally.oracle_errors.append((float(policy.action_mse(chunk[running], advice[running])), len(running)))
+                next_query += env.task.step_limit // ORACLE_QUERIES
+        step = env.step(controller.action(t, chunk), draw=False)
+        returns += step.reward
+        running = (step.outcome == int(Outcome.RUNNING)).nonzero()[:, 0].cpu()
+        if not len(running):
+            break
+    if watch:
+        watch(env)
+    tally.returns += returns.tolist()
+    tally.outcomes += step.outcome.tolist()
+    tally.lengths += env.sim.state.step.numpy().tolist()
+
+
+def _observe(env: BatchedEnv, running: Tensor) -> Tensor:
+    if not env.task.visual:
+        return env.states()
+    drawn = env.render(running.tolist())
+    images = drawn.new_zeros(env.num_envs, *drawn.shape[1:])
+    images[running] = drawn
+    return images
