@@ -7,6 +7,7 @@ from typing import Literal
 
 from tyro.conf import Positional
 
+from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.errors import require_within
 from ocbench_policies import load_policy
@@ -47,7 +48,7 @@ def main(config: Config) -> None:
     if config.videos:
         from ocbench_data.view.video import Film
 
-        film = Film(config.videos)
+        film = Film(get_task(policy.architecture.task), config.videos)
     options = {"control": config.control, "seed": config.seed, "backend": config.backend}
     watch = film and (lambda env: film.shoot(env.sim))
     results = evaluate(policy, config.episodes, oracle=config.test_mse, watch=watch, **options)  # type: ignore[arg-type]

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from ocbench_data.cli.command import command, print_summary
+from ocbench_data.cli.publish import publish
 from ocbench_data.generate.config import GenerationConfig
 
 
@@ -36,8 +37,7 @@ def main(config: Config) -> None:
     here = " on this rank" * ("RANK" in os.environ)
     print(f"made {steps:,} steps{here} in {seconds:.1f} s: {steps / seconds:,.0f} steps/s" if steps else "no episode was missing")
     if config.push:
-        hub.push(config.root, config.push, public=config.public)
-        print(f"pushed to {config.push}")
+        publish(config.root, config.push, public=config.public)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,13 @@ def export(config: ExportConfig) -> None:
 
 @command(PushConfig)
 def push(config: PushConfig) -> None:
-    from ocbench_data.store.hub import push
+    publish(config.dataset.expanduser(), config.repo, public=config.public)
 
-    push(config.dataset.expanduser(), config.repo, public=config.public)
-    print(f"pushed to {config.repo}")
+
+def publish(root: Path, repo: str, *, public: bool) -> None:
+    from ocbench_data.store import hub
+    from ocbench_data.view.video import add_preview
+
+    add_preview(root)
+    hub.push(root, repo, public=public)
+    print(f"pushed to {repo}")

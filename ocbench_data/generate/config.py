@@ -26,6 +26,10 @@ class ImageConfig:
         if self.resolution is not None:
             require_within("resolution", self.resolution, 16, 1024)
 
+    def bytes_per_step(self, chunk_length: int) -> float:
+        """An estimate, for the disk: the three images compress to about a byte per pixel of one."""
+        return (self.resolution or 224) ** 2 / (self.image_interval or chunk_length)
+
 
 @dataclass(frozen=True, kw_only=True)
 class GenerationConfig:

@@ -2,11 +2,12 @@
 
 import itertools
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+
+from pathlib import Path
 
 from filelock import BaseFileLock
 
@@ -15,13 +16,12 @@ from ocbench_data.errors import UsageError
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.generate.progress import Progress
 from ocbench_data.generate.recipe import blank_manifest
-from ocbench_data.generate.stream import Team, Ticket
-from ocbench_data.machine import usable_cores
-from ocbench_data.sim.physics import choose_backend
+from ocbench_data.generate.stream import Team, Ticket, place_workers
+from ocbench_data.store.files import require_disk_space
 from ocbench_data.store.episode import Episode
-from ocbench_data.store.manifest import SPLITS, Manifest
+from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest
 from ocbench_data.store.parts import LARGEST_PART
-from ocbench_data.store.writer import Writer
+from ocbench_data.store.writer import Writer, describe_dataset
 from ocbench_data.tasks.catalogue import get_task
 
 CPU_WORLDS, GPU_WORLDS = 32, 8192
@@ -51,11 +51,9 @@ def plan_team(config: GenerationConfig, episodes: int) -> Team:
     """Settle the back end, the workers and their worlds, for this rank's share of so many episodes."""
     task = get_task(config.task)
     knobs = complete_knobs(task, config.knobs)
-    backend, device = choose_backend(config.backend, config.device)
-    if device != "cpu" and config.device is None:
-        backend, device = choose_backend(backend, f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
+    backend, device, workers = place_workers(config.backend, config.device, config.workers)
     share = max(1, -(-episodes // int(os.environ.get("WORLD_SIZE", "1"))))
-    workers = min(config.workers or (usable_cores() if device == "cpu" else 1), share)
+    workers = min(workers, share)
     worlds = CPU_WORLDS
     if device != "cpu":
         worlds = min(GPU_WORLDS, GPU_REELS // (task.step_limit * step_bytes(blank_manifest(task, knobs, 0, backend))))
@@ -66,31 +64,27 @@ def generate_dataset(config: GenerationConfig) -> int:
     """Make, resume or extend the dataset, together with any process that runs the same config. Returns the steps made here."""
     team = plan_team(config, sum(config.wanted.values()))
     blank = blank_manifest(team.task, team.knobs, config.seed, team.backend)
+    _check_disk(config, blank)
     writer = Writer(config.root, blank)
-    _check_disk(config, team, writer.manifest)
     if team.task.visual:
-        from ocbench_data.generate import images  # noqa: PLC0415 (the renderer is slow to import)
+        from ocbench_data.generate.images import add_images, declare_images
 
-        images.declare(config.root, config.images)
+        declare_images(config.root, config.images)
     steps = _Job(config, writer).run()
     if team.task.visual:
-        images.add_images(config.root, config.images, device=team.device, workers=config.workers)
-    writer.finish()
+        add_images(config.root, config.images, device=config.device, workers=config.workers)
+    describe_dataset(config.root)
     return steps
 
 
-def _check_disk(config: GenerationConfig, team: Team, manifest: Manifest) -> None:
-    task, total = team.task, sum(config.wanted.values())
-    per_step = COMPRESSION * step_bytes(manifest)
-    need = (total - sum(map(manifest.episodes, SPLITS))) * task.paper.length * per_step
+def _check_disk(config: GenerationConfig, blank: Manifest) -> None:
+    task, total, root = get_task(config.task), sum(config.wanted.values()), config.root.absolute()
+    parts = Manifest.load(root).parts if (root / MANIFEST).exists() else []
+    need = (total - sum(part.episodes for part in parts)) * COMPRESSION * step_bytes(blank)
     if task.visual:
-        frames = (total - sum(part.episodes for part in manifest.parts if part.has_group("images"))) * task.paper.length
-        need += frames / (config.images.image_interval or task.chunk_length) * (config.images.resolution or 224) ** 2
-    if need > (free := shutil.disk_usage(config.root).free):
-        raise UsageError(
-            f"this needs about {need / 1e9:.1f} GB and the disk of {config.root} has {free / 1e9:.1f} GB free: "
-            "ask for fewer --episodes, or choose another --out"
-        )
+        bare = total - sum(part.episodes for part in parts if part.has_group("images"))
+        need += bare * config.images.bytes_per_step(task.chunk_length)
+    require_disk_space(next(filter(Path.exists, (root, *root.parents))), need * task.paper.length)
 
 
 class _Job:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -12,7 +13,9 @@ from ocbench_data.errors import UsageError
 from ocbench_data.generate.recorder import Harvest, Recorder
 from ocbench_data.generate.seeds import episode_seed
 from ocbench_data.generate.workers import start_workers
+from ocbench_data.machine import usable_cores
 from ocbench_data.outcome import Outcome
+from ocbench_data.sim.physics import choose_backend
 from ocbench_data.store.episode import Episode
 from ocbench_data.tasks.catalogue import Task
 
@@ -25,6 +28,14 @@ class Ticket(NamedTuple):
     split: str
     episode: int
     redraws: int = 0
+
+
+def place_workers(backend: str, device: str | None, workers: int | None) -> tuple[str, str, int]:
+    """Settle the back end, the device (under torchrun, the rank's GPU) and the number of processes."""
+    backend, chosen = choose_backend(backend, device)
+    if chosen != "cpu" and device is None:
+        backend, chosen = choose_backend(backend, f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
+    return backend, chosen, workers or (usable_cores() if chosen == "cpu" else 1)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The robot, its kinematics, the two physics back ends and the renderer."""
+"""The robot, its kinematics and the two physics back ends."""
 
 import warp as wp
 

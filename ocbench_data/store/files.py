@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from ocbench_data.errors import UsageError
+
 
 def flush(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on the disk."""
@@ -44,3 +46,11 @@ def built_aside(target: Path) -> Iterator[Path]:
 def write_atomically(target: Path, content: bytes) -> None:
     with built_aside(target) as draft:
         draft.write_bytes(content)
+
+
+def require_disk_space(folder: Path, need: float) -> None:
+    if need > (free := shutil.disk_usage(folder).free):
+        raise UsageError(
+            f"this needs about {need / 1e9:,.1f} GB and the disk of {folder} has {free / 1e9:,.1f} GB free: "
+            "ask for less, or choose a folder on another disk"
+        )

@@ -14,7 +14,7 @@ from ocbench_data.outcome import Outcome
 from ocbench_data.store.episode import Episode
 from ocbench_data.store.manifest import IMAGE_KEYS, SPLITS, Feature, Manifest, TaskInfo
 from ocbench_data.store.parts import LARGEST_PART, STEP_FEATURES
-from ocbench_data.store.writer import Writer, dataset_lock
+from ocbench_data.store.writer import Writer, dataset_lock, describe_dataset
 
 REQUIRED = ("observations", "actions", "rewards", "terminals", "masks")
 PRIVILEGED = ("qpos", "qvel", "button_states", "dynamics_info")
@@ -125,4 +125,4 @@ def import_shards(paths: Sequence[Path], root: Path, task: TaskInfo, names: Mapp
                     writer.stage(split, index + 1 - len(part), part)
                     writer.commit(wanted)
                     part, steps = [], 0
-    writer.finish()
+    describe_dataset(root)

@@ -54,6 +54,12 @@ def install(root: Path, folder: Path, part: Part, files: Mapping[str, Checksum])
     shutil.rmtree(folder)
 
 
+def describe_dataset(root: Path) -> None:
+    """Write the card and LeRobot's metadata."""
+    with dataset_lock(root):
+        write_metadata(root, Manifest.load(root))
+
+
 class Writer:
     """Opens the dataset at `root` for adding, or creates it from `blank`, a manifest without parts."""
 
@@ -105,12 +111,6 @@ class Writer:
                     break
             self.manifest = manifest
         return all(manifest.episodes(split) >= wanted[split] for split in SPLITS)
-
-    def finish(self) -> None:
-        """Write the card and LeRobot's metadata."""
-        with dataset_lock(self.root):
-            self.manifest = Manifest.load(self.root)
-            write_metadata(self.root, self.manifest)
 
     def _append(self, manifest: Manifest, split: str, first: int, limit: int) -> None:
         receipt = self._receipt(split, first)

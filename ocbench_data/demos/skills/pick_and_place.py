@@ -20,6 +20,9 @@ from ocbench_data.sim.state import body_position, body_rotation, closure
 
 STEEPEST_TILT = 0.4363
 """25 degrees."""
+CREEP = 0.012
+"""In the authors' simulator a carried block creeps across the pads, by a median of 6 mm. Ours stays put,
+so the demonstrator misses its mark by as much [m]."""
 GRIP_RADIUS = 0.04
 """How far from a held block's centre the pinch point may be [m]."""
 
@@ -96,8 +99,8 @@ def pick_and_place(me: wp.ref[Actor], drop: float) -> None:
     begin_plan(me, wp.where(held, SHUT, OPEN))
     hold = pick(me, centre, cube_yaw, held, slack)
 
-    release = lifted(subtask.position, drop)
     yaw = subtask.yaw + hold.yaw - cube_yaw
+    release = lifted(subtask.position + heading(yaw) * jitter(me, CREEP) * float(not me.manner.resuming), drop)
     tilt = 0.2 * hold.tilt + lean(me, 0.06 * slack)
     rotation = downwards(yaw, tilt)
     offset = heading(yaw + wp.half_pi) * either_sign(me.rng) * vary(me, 0.016, 0.06) + heading(yaw) * jitter(me, 0.02)

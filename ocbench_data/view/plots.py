@@ -1,0 +1,36 @@
+"""A page of plots about a dataset."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ocbench_data.store.reader import Reader
+
+HISTOGRAM_STEPS = 2_000_000
+
+
+def plot_dataset(demos: Reader, path: Path) -> None:
+    """Action histograms over the first two million steps; episode lengths and success per subtask over all."""
+    figure = Figure(figsize=(14, 6.5), layout="constrained")
+    figure.suptitle(f"{demos.task.name}: {len(demos):,} {demos.split} episodes", parse_math=False)
+    top, bottom = figure.subfigures(2, 1, height_ratios=(2, 3))
+
+    actions = demos.read("action", 0, min(len(demos), int(np.searchsorted(demos.offsets("action"), HISTOGRAM_STEPS))))
+    names = demos.features["action"].names or []
+    for axes, name, values in zip(top.subplots(1, len(names), sharey=True), names, actions.T, strict=True):
+        axes.hist(values, bins=61, range=(-1, 1), density=True, log=True)
+        axes.set(xlabel=name, ylabel="density" * (name == names[0]))
+
+    lengths, subtasks = bottom.subplots(1, 2)
+    groups = {str(outcome): rows["length"] for outcome, rows in demos.episodes.groupby("outcome")}
+    lengths.hist(list(groups.values()), bins=50, range=(0, demos.task.step_limit), stacked=True, label=list(groups))
+    lengths.set(xlabel="episode length [steps]", ylabel="episodes")
+    lengths.legend()
+
+    segments = demos.segments
+    rates = segments.groupby(segments["subtask"] + np.where(segments["is_mistake"], "\n(mistake)", ""))["success"].agg(["mean", "size"])
+    bars = subtasks.bar(rates.index, 100 * rates["mean"], color=["C3" if "mistake" in name else "C0" for name in rates.index])
+    subtasks.bar_label(bars, [f"of {count:,}" for count in rates["size"]])
+    subtasks.set(ylabel="subtasks that reach their own target [%]", ylim=(0, 108))
+    figure.savefig(path, dpi=100)
