@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from ocbench_policies.heads import HEADS
+from ocbench_policies.policy import Architecture, Policy
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -14,8 +16,6 @@ from torch import Tensor
 from ocbench_data.data.demonstrations import names_a_repo
 from ocbench_data.errors import UsageError
 from ocbench_data.store.files import write_atomically
-from ocbench_policies.heads import HEADS
-from ocbench_policies.policy import Architecture, Policy
 
 FORMAT_VERSION = 1
 POLICY_FILE, TRAINER_FILE = "policy.safetensors", "trainer.safetensors"
@@ -34,17 +34,25 @@ def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             header = json.loads((file.metadata() or {})["ocbench"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is not a dict)
     except (SafetensorError, KeyError, ValueError) as error:
-        raise UsageError(f"{path} is damaged or not one of our checkpoints ({error}): restore it from a copy") from error
+        raise UsageError(
+            f"{path} is damaged or not one of our checkpoints ({error}): restore it from a copy"
+        ) from error
     if header["format_version"] > FORMAT_VERSION:
         raise UsageError(f"{path} has format version {header['format_version']}: upgrade ocbench-data")
     return tensors, header
 
 
-def save_checkpoint(folder: Path, policy: Policy, optimizer: torch.optim.Optimizer, step: int, config: dict[str, Any]) -> None:
+def save_checkpoint(
+    folder: Path, policy: Policy, optimizer: torch.optim.Optimizer, step: int, config: dict[str, Any]
+) -> None:
     """The trainer's file is whole by itself and is written last, so a crash between the two loses nothing."""
     weights = policy.state_dict()
     _write(folder / POLICY_FILE, weights, architecture=asdict(policy.architecture), step=step, config=config)
-    moments = {f"adam/{i}/{name}": value for i, state in optimizer.state_dict()["state"].items() for name, value in state.items()}
+    moments = {
+        f"adam/{i}/{name}": value
+        for i, state in optimizer.state_dict()["state"].items()
+        for name, value in state.items()
+    }
     _write(folder / TRAINER_FILE, weights | moments, step=step)
 
 

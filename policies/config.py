@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from ocbench_policies.heads import HEADS
+
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.tasks.catalogue import Task, get_task
-from ocbench_policies.heads import HEADS
 
 Control = Literal["open-loop", "closed-loop", "replanning", "delayed", "randomly-delayed"]
 DEFAULT_TASK = "block-lite-single-task1"
@@ -79,7 +80,16 @@ class TrainConfig:
             get_task(self.task)
         if self.policy not in HEADS:
             raise UsageError(f"unknown policy {self.policy!r}: choose from {', '.join(HEADS)}")
-        for name in ("steps", "batch_size", "width", "chunk_length", "history", "episodes", "refresh_every", "eval_every"):
+        for name in (
+            "steps",
+            "batch_size",
+            "width",
+            "chunk_length",
+            "history",
+            "episodes",
+            "refresh_every",
+            "eval_every",
+        ):
             if (value := getattr(self, name)) is not None:
                 require_within(name, value, 1)
         require_within("seed", self.seed, 0, 2**31)
@@ -89,9 +99,13 @@ class TrainConfig:
         if self.depth < 2 or self.depth % 2:
             raise UsageError(f"depth must be an even number from 2 up, got {self.depth}")
         if self.control == "closed-loop" and self.chunk_length not in (None, 1):
-            raise UsageError("closed-loop control trains on single actions: leave chunk_length out, or choose replanning")
+            raise UsageError(
+                "closed-loop control trains on single actions: leave chunk_length out, or choose replanning"
+            )
         if self.data and (self.streaming or self.knobs != Knobs()):
-            raise UsageError("--streaming and the knobs are for data that the trainer generates: leave them or --data out")
+            raise UsageError(
+                "--streaming and the knobs are for data that the trainer generates: leave them or --data out"
+            )
 
     def with_preset(self, task: Task, on_gpu: bool) -> "TrainConfig":
         """This config with every open field filled in."""

@@ -20,7 +20,9 @@ class Controller:
 
     def __init__(self, strategy: str, chunk_length: int) -> None:
         if strategy == "closed-loop" and chunk_length > 1:
-            raise UsageError("closed-loop control needs a policy trained with it: for one with chunks, choose replanning")
+            raise UsageError(
+                "closed-loop control needs a policy trained with it: for one with chunks, choose replanning"
+            )
         self.strategy, self.chunk_length = strategy, chunk_length
         self.chunks: deque[Tensor] = deque(maxlen=chunk_length)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ocbench_policies import load_policy
+from ocbench_policies.config import Control
 from tyro.conf import Positional
 
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.errors import require_within
-from ocbench_policies import load_policy
-from ocbench_policies.config import Control
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,6 @@ class Config:
 def main(config: Config) -> None:
     require_within("videos", config.videos, 0, min(config.episodes, 100))
     import torch
-
     from ocbench_policies.evaluation import evaluate
     from ocbench_policies.metrics import describe
 
@@ -49,10 +48,20 @@ def main(config: Config) -> None:
         from ocbench_data.view.video import Film
 
         film = Film(get_task(policy.architecture.task), config.videos)
-    options = {"control": config.control, "seed": config.seed, "backend": config.backend}
-    watch = film and (lambda env: film.shoot(env.sim))
-    results = evaluate(policy, config.episodes, oracle=config.test_mse, watch=watch, **options)  # type: ignore[arg-type]
+    results = evaluate(
+        policy,
+        config.episodes,
+        control=config.control,
+        seed=config.seed,
+        backend=config.backend,
+        oracle=config.test_mse,
+        watch=(lambda env: film.shoot(env.sim)) if film else None,
+    )
     if film:
         film.save(config.out.expanduser())
     task = policy.architecture.task
-    print(json.dumps({"task": task, **results}) if config.json else f"{task}, {config.episodes} episodes: {describe(results)}")
+    print(
+        json.dumps({"task": task, **results})
+        if config.json
+        else f"{task}, {config.episodes} episodes: {describe(results)}"
+    )

@@ -3,9 +3,12 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
+from ocbench_policies.control import Controller
+from ocbench_policies.policy import ACTIONS, Policy
 from torch import Tensor
 
 from ocbench_data import BatchedEnv, Oracle, get_task
@@ -13,8 +16,6 @@ from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.seeds import episode_seed
 from ocbench_data.outcome import Outcome
 from ocbench_data.store.summary import throughput
-from ocbench_policies.control import Controller
-from ocbench_policies.policy import ACTIONS, Policy
 
 MOST_ENVS = 1024
 IMAGES_PER_PASS = 32
@@ -49,7 +50,7 @@ def evaluate(
     oracle: bool = False,
     watch: Watcher | None = None,
 ) -> dict[str, float]:
-    """Score a policy on start states that no dataset has. `watch` sees the first batch before each step and at its end."""
+    """Score a policy on start states that no dataset has. `watch` sees the first batch at every step."""
     require_within("episodes", episodes, 1, 10**7)
     require_within("seed", seed, 0, 2**63 - 1)
     task, device = get_task(policy.architecture.task), policy.action_scale.device
@@ -59,11 +60,18 @@ def evaluate(
         torch.manual_seed(seed)
         for first in range(0, episodes, MOST_ENVS):
             seeds = [episode_seed(seed, "eval", index) for index in range(first, min(first + MOST_ENVS, episodes))]
-            where = {"backend": backend, "device": str(device) if device.type == "cuda" and backend != "mujoco" else None}
-            env = BatchedEnv(task, len(seeds), autoreset=False, sleep=True, resolution=policy.architecture.resolution, **where)
+            where: dict[str, Any] = {
+                "backend": backend,
+                "device": str(device) if device.type == "cuda" and backend != "mujoco" else None,
+            }
+            env = BatchedEnv(
+                task, len(seeds), autoreset=False, sleep=True, resolution=policy.architecture.resolution, **where
+            )
             env.reset(seeds, draw=False)
             controller = Controller(control or policy.architecture.control, policy.architecture.chunk_length)
-            _roll_out(policy, env, controller, Oracle(task, **where) if oracle else None, None if first else watch, tally)
+            _roll_out(
+                policy, env, controller, Oracle(task, **where) if oracle else None, None if first else watch, tally
+            )
     policy.train(was_training)
 
     success = np.array(tally.outcomes) == Outcome.SUCCESS
@@ -100,7 +108,9 @@ def _roll_out(
         if controller.needs_chunk(t):
             history = torch.stack([seen[min(lag, t)][running] for lag in lags], dim=1)
             chunk = torch.zeros(env.num_envs, a.chunk_length, ACTIONS, device=device)
-            chunk[running] = torch.cat([policy.act(some) for some in history.split(IMAGES_PER_PASS if a.encoder else MOST_ENVS)])
+            chunk[running] = torch.cat(
+                [policy.act(some) for some in history.split(IMAGES_PER_PASS if a.encoder else MOST_ENVS)]
+            )
             if not chunk.isfinite().all():
                 raise UsageError("the policy's actions are not finite: its training diverged, so lower --learning-rate")
             if oracle and t >= next_query:

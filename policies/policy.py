@@ -36,7 +36,11 @@ class Architecture:
 
 def observation_of(batch: Mapping[str, Tensor]) -> Tensor:
     """A batch's observation as an environment gives it: the state, or the three images stacked."""
-    return torch.stack([batch[key] for key in IMAGE_KEYS], dim=-4) if IMAGE_KEYS[0] in batch else batch["observation.state"]
+    return (
+        torch.stack([batch[key] for key in IMAGE_KEYS], dim=-4)
+        if IMAGE_KEYS[0] in batch
+        else batch["observation.state"]
+    )
 
 
 class Policy(nn.Module):

@@ -6,14 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from ocbench_policies.config import DEFAULT_TASK, TrainConfig
 
-from ocbench_data import ChunkDataset, Demonstrations, FreshChunks, GenerationConfig, generate_dataset, get_task, load_dataset
+from ocbench_data import (
+    ChunkDataset,
+    Demonstrations,
+    FreshChunks,
+    GenerationConfig,
+    Knobs,
+    generate_dataset,
+    get_task,
+    load_dataset,
+)
 from ocbench_data.data.windows import Batch
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.generate.config import ImageConfig
-from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, Manifest
+from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST
 from ocbench_data.tasks.catalogue import Task
-from ocbench_policies.config import DEFAULT_TASK, TrainConfig
 
 SMALL_EPISODES, SMALL_RESOLUTION = 4000, 64
 FITTING_SAMPLES = 100_000
@@ -50,10 +59,14 @@ def open_source(config: TrainConfig, task: Task) -> Source:
     window: dict[str, Any] = {"chunk_length": config.chunk_length, "history": config.history}
     if config.streaming:
         assert config.episodes and config.refresh_every
-        generation = GenerationConfig(task=task.name, episodes=config.episodes, seed=config.seed, backend=config.backend, knobs=config.knobs)
+        generation = GenerationConfig(
+            task=task.name, episodes=config.episodes, seed=config.seed, backend=config.backend, knobs=config.knobs
+        )
         fresh = FreshChunks(generation, refresh_every=config.refresh_every, **window)
-        val = FreshChunks(replace(generation, episodes=generation.wanted["val"], seed=2**40), refresh_every=1, **window)
-        return Source(fresh, val, next(fresh.peek(FITTING_SAMPLES)), fresh.state_names, "streaming")
+        unseen = FreshChunks(
+            replace(generation, episodes=generation.wanted["val"], seed=2**40), refresh_every=1, **window
+        )
+        return Source(fresh, unseen, next(fresh.peek(FITTING_SAMPLES)), fresh.state_names, "streaming")
 
     location = config.data or _default_dataset(config, task)
     demos = load_dataset(location, episodes=config.episodes, images=task.visual)
@@ -62,14 +75,25 @@ def open_source(config: TrainConfig, task: Task) -> Source:
     train, val = ChunkDataset(demos, images=task.visual, **window), None
     if demos.manifest.episodes("val"):
         held_out = load_dataset(location, "val", images=task.visual)
-        val = ChunkDataset(held_out, images=task.visual, success=held_out.episodes["success"].any() or None, **window)
+        val = ChunkDataset(
+            held_out, images=task.visual, success=bool(held_out.episodes["success"].any()) or None, **window
+        )
     state = demos.features.get("observation.state")
     resolution = demos.features[IMAGE_KEYS[0]].shape[0] if task.visual else 224
-    return Source(train, val, next(train.peek(FITTING_SAMPLES, images=False)), (state and state.names) or [], _identity(demos), train.shape.stride, resolution)
+    return Source(
+        train,
+        val,
+        next(train.peek(FITTING_SAMPLES, images=False)),
+        (state and state.names) or [],
+        _identity(demos),
+        train.shape.stride,
+        resolution,
+    )
 
 
 def _identity(demos: Demonstrations) -> str:
-    return f"{len(demos)} episodes, {int(demos.lengths.sum())} steps, from {demos.parts[0].files[demos.parts[0].table('sketches')].sha256[:12]}"
+    first = demos.parts[0]
+    return f"{len(demos)} episodes starting with {first.files[first.table('sketches')].sha256[:12]}"
 
 
 def _default_dataset(config: TrainConfig, task: Task) -> Path:
@@ -84,11 +108,15 @@ def _default_dataset(config: TrainConfig, task: Task) -> Path:
     root = generation.root
     marker = root.with_name(f".{root.name}{STARTED_HERE}")
     if marker.exists() or not (root / MANIFEST).exists():
-        print(f"{root} is missing, so generating {generation.wanted['train']:,} episodes of {task.name} there", flush=True)
+        print(
+            f"{root} is missing, so generating {generation.wanted['train']:,} episodes of {task.name} there", flush=True
+        )
         root.parent.mkdir(parents=True, exist_ok=True)
         marker.touch()
         generate_dataset(generation)
         marker.unlink(missing_ok=True)
-    elif config.knobs != type(config.knobs)():
-        raise UsageError(f"{root} exists, made with {Manifest.load(root).recipe}: generate other data with ocb-gen --out, and give it as --data")
+    elif config.knobs != Knobs():
+        raise UsageError(
+            f"{root} exists, so the knobs would go unused: run ocb-gen with them, and give its --out as --data"
+        )
     return root

@@ -10,11 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from tqdm import tqdm
-
-from ocbench_data.data.order import rank_and_world_size
-from ocbench_data.data.windows import Batch
-from ocbench_data.errors import UsageError
 from ocbench_policies import runs
 from ocbench_policies.checkpoint import resume, save_checkpoint
 from ocbench_policies.config import TrainConfig
@@ -23,6 +18,11 @@ from ocbench_policies.learner import Learner, has_bf16, join_ranks, rate_at
 from ocbench_policies.metrics import MetricsLog, describe
 from ocbench_policies.policy import Architecture, Policy, observation_of
 from ocbench_policies.sources import Source, open_source, task_of
+from tqdm import tqdm
+
+from ocbench_data.data.order import rank_and_world_size
+from ocbench_data.data.windows import Batch
+from ocbench_data.errors import UsageError
 
 LOG_EVERY = 250
 MEASURED_BATCHES = 16
@@ -48,18 +48,21 @@ def train(config: TrainConfig) -> dict[str, float]:
     bf16 = has_bf16(device) if c.bf16 is None else c.bf16
     learner = Learner(policy, device, compile=c.compile, bf16=bf16)
     step = resume(folder, policy, learner.optimizer)
-    say(
-        f"{c.preset} preset: {c.policy} [{c.width}] x {c.depth} ({sum(p.numel() for p in policy.parameters()) / 1e6:.1f}M) on "
-        f"{task.name}, {c.steps:,} steps of {c.batch_size} on {world_size} x {device.type}{' in bf16' * bf16}, into {folder}"
-        + f", resuming at step {step:,}" * (step > 0)
-    )
+    millions = sum(parameter.numel() for parameter in policy.parameters()) / 1e6
+    say(f"{c.preset} preset: {c.policy} [{c.width}] x {c.depth} ({millions:.1f}M) on {task.name}, into {folder}")
+    hardware = f"{world_size} x {device.type}{' in bf16' * bf16}"
+    say(f"steps {step:,} to {c.steps:,} with batches of {c.batch_size}, on {hardware}")
     with contextlib.ExitStack() as stack:
         log = None
         if rank == 0:
             stack.enter_context(runs.occupy(folder, description))
             log = stack.enter_context(contextlib.closing(MetricsLog(folder, step, c.wandb, description)))
-        batches = stack.enter_context(contextlib.closing(source.train.batches(c.batch_size // world_size, device, seed=c.seed, start=step)))
-        bar = stack.enter_context(tqdm(total=c.steps, initial=step, unit="step", leave=False, disable=True if rank else None))
+        batches = stack.enter_context(
+            contextlib.closing(source.train.batches(c.batch_size // world_size, device, seed=c.seed, start=step))
+        )
+        bar = stack.enter_context(
+            tqdm(total=c.steps, initial=step, unit="step", leave=False, disable=True if rank else None)
+        )
         while step < c.steps:
             stop, began = min(c.steps, (step // c.eval_every + 1) * c.eval_every), time.perf_counter()
             torch.manual_seed(hash((c.seed, rank, step)))  # so that a resumed run draws what an unbroken one would
@@ -80,7 +83,9 @@ def train(config: TrainConfig) -> dict[str, float]:
         result = _result(log.rows) if log else {}
         if log:
             runs.write_json(folder / runs.RESULT_FILE, result)
-            say(f"finished: {describe({name: value for name, value in result.items() if name.startswith('averaged_')})}")
+            say(
+                f"finished: {describe({name: value for name, value in result.items() if name.startswith('averaged_')})}"
+            )
     if dist.is_initialized():
         dist.barrier()
     return result
@@ -88,13 +93,23 @@ def train(config: TrainConfig) -> dict[str, float]:
 
 def build_policy(c: Any, source: Source) -> Policy:
     torch.manual_seed(c.seed)
-    shared = {name: getattr(c, name) for name in ("task", "width", "depth", "chunk_length", "history", "control", "crop", "blind")}
+    shared = {
+        name: getattr(c, name)
+        for name in ("task", "width", "depth", "chunk_length", "history", "control", "crop", "blind")
+    }
     visual = c.task.startswith("visual-")
     if (c.encoder and not visual) or (visual and c.features != "handcrafted"):
         raise UsageError("--encoder is for visual- tasks and --features for the others: leave one out")
     state_size = 0 if visual else len(source.state_names)
     policy = Policy(
-        Architecture(head=c.policy, state_size=state_size, stride=source.stride, encoder=c.encoder, resolution=source.resolution, **shared)
+        Architecture(
+            head=c.policy,
+            state_size=state_size,
+            stride=source.stride,
+            encoder=c.encoder,
+            resolution=source.resolution,
+            **shared,
+        )
     )
     policy.fit_actions(source.fitting["action"][:, 0])
     if c.features != "handcrafted":
@@ -106,7 +121,9 @@ def _learn(learner: Learner, batches: Iterator[Batch], steps: range, c: Any) -> 
     """Take some steps, and only then wait for their mean loss."""
     total = torch.zeros((), device=learner.device)
     for step, batch in zip(steps, batches, strict=False):
-        total += learner.step(c.learning_rate * rate_at(step, c.steps, c.schedule), observation_of(batch), batch["action"])
+        total += learner.step(
+            c.learning_rate * rate_at(step, c.steps, c.schedule), observation_of(batch), batch["action"]
+        )
     if dist.is_initialized():
         dist.all_reduce(total)
         total /= dist.get_world_size()
@@ -116,12 +133,14 @@ def _learn(learner: Learner, batches: Iterator[Batch], steps: range, c: Any) -> 
 
 
 def _diverged(step: int) -> UsageError:
-    return UsageError(f"the loss was not finite by step {step:,}. Any earlier checkpoint is kept: lower --learning-rate in a new run")
+    return UsageError(
+        f"the loss was not finite by step {step:,}. Any earlier checkpoint is kept: lower --learning-rate in a new run"
+    )
 
 
 @torch.no_grad()
 def _measure(policy: Policy, source: Source, c: Any, device: torch.device) -> dict[str, float]:
-    metrics = {}
+    metrics: dict[str, float] = {}
     policy.eval()
     for split, batches in source.held_batches(c.batch_size, device).items():
         torch.manual_seed(0)
@@ -139,4 +158,8 @@ def _measure(policy: Policy, source: Source, c: Any, device: torch.device) -> di
 def _result(rows: list[dict[str, float]]) -> dict[str, float]:
     names = [name for name in ("success_rate", "throughput", "mean_return", "val_mse") if name in rows[-1]]
     last = rows[-AVERAGED_EVALUATIONS:]
-    return rows[-1] | {f"averaged_{name}": float(np.mean([row[name] for row in last])) for name in names} | {"averaged_evaluations": len(last)}
+    return (
+        rows[-1]
+        | {f"averaged_{name}": float(np.mean([row[name] for row in last])) for name in names}
+        | {"averaged_evaluations": len(last)}
+    )

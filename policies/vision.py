@@ -29,7 +29,7 @@ class VisualEncoder(nn.Module):
             raise UsageError(f"timm has no encoder {name!r}: try convnextv2_nano, convnextv2_atto or resnet10t")
         self.crop = crop
         self.network = timm.create_model(name, pretrained=False, num_classes=0).to(memory_format=torch.channels_last)
-        self.features = int(self.network.head_hidden_size)
+        self.features = int(self.network.head_hidden_size)  # type: ignore[arg-type]
 
     def forward(self, images: Tensor) -> Tensor:
         """From (batch, view, H, W, 3) bytes to (batch, view * features)."""

@@ -2,13 +2,13 @@
 
 import sys
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from typing import Literal
 
 import numpy as np
+from common import matching_tasks, print_header, print_row
 from tyro.conf import Positional
 
-from ocbench_data import GenerationConfig, get_task, list_tasks
+from ocbench_data import GenerationConfig
 from ocbench_data.cli.command import command
 from ocbench_data.generate.job import plan_team
 from ocbench_data.generate.stream import Ticket
@@ -39,18 +39,19 @@ def calibrate(name: str, config: Config) -> bool:
     ).T
     paper, points = team.task.paper, BOWLING_POINTS if team.task.scored_by_return else SUCCESS_POINTS
     within = abs(returns.mean() - paper.score) <= points and abs(lengths.mean() / paper.length - 1) <= LENGTH_SHARE
-    ours = [f"{x.mean():.{digits}f} ± {x.std() / len(x) ** 0.5:.{digits}f}" for x, digits in ((returns, 1), (lengths, 0))]
+    ours = [
+        f"{x.mean():.{digits}f} ± {x.std() / len(x) ** 0.5:.{digits}f}" for x, digits in ((returns, 1), (lengths, 0))
+    ]
     cells = [name, ours[0], paper.score, ours[1], paper.length, int(redraws.sum()), "yes" if within else "**no**"]
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    print_row(cells)
     return within
 
 
 @command(Config)
 def main(config: Config) -> None:
-    names = [get_task(task).name for task in list_tasks()]
-    print("| Task | Success | Paper | Length | Paper | Redrawn | Within tolerance |\n" + "| --- " * 7 + "|")
-    results = [calibrate(name, config) for pattern in config.tasks for name in names if fnmatch(name, pattern)]
-    sys.exit(not results or not all(results))
+    print_header("Task", "Success", "Paper", "Length", "Paper", "Redrawn", "Within tolerance")
+    results = [calibrate(name, config) for name in matching_tasks(config.tasks)]
+    sys.exit(not all(results))
 
 
 if __name__ == "__main__":

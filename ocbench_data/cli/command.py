@@ -1,7 +1,10 @@
 """What all commands share."""
 
+import contextlib
 import functools
+import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,6 +16,20 @@ from ocbench_data.errors import UsageError
 Config = TypeVar("Config")
 
 
+def parse(config_type: type[Config], arguments: list[str]) -> Config:
+    """tyro draws a box around its complaint. Ours is the gist of it on one line."""
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            return tyro.cli(config_type, args=arguments, config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone))
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+        _title, *lines = re.sub(r"\x1b\[[\d;]*m|[─│╭╮╰╯•]", "", complaint.getvalue()).splitlines() or [""]
+        gist = re.split("Got errors|Argument helptext|For full helptext", " ".join(" ".join(lines).split()))[0]
+        raise UsageError(f"{gist.strip()} (--help lists the flags)") from None
+
+
 def command(config_type: type[Config]) -> Callable[[Callable[[Config], None]], Callable[..., None]]:
     """Make an entry point of a function of a config. Errors that are the user's to fix come out as one line."""
 
@@ -20,9 +37,8 @@ def command(config_type: type[Config]) -> Callable[[Callable[[Config], None]], C
         @functools.wraps(run)
         def main(arguments: list[str] | None = None) -> None:
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, and nothing here needs them
-            markers = (tyro.conf.OmitArgPrefixes,)
             try:
-                run(tyro.cli(config_type, args=arguments, config=markers))
+                run(parse(config_type, sys.argv[1:] if arguments is None else arguments))
             except UsageError as error:
                 sys.exit(f"error: {error}")
             except OSError as error:

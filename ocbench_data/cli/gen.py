@@ -35,7 +35,11 @@ def main(config: Config) -> None:
         return
     print_summary(config.root, summarise(config.root))
     here = " on this rank" * ("RANK" in os.environ)
-    print(f"made {steps:,} steps{here} in {seconds:.1f} s: {steps / seconds:,.0f} steps/s" if steps else "no episode was missing")
+    print(
+        f"made {steps:,} steps{here} in {seconds:.1f} s: {steps / seconds:,.0f} steps/s"
+        if steps
+        else "no episode was missing"
+    )
     if config.push:
         publish(config.root, config.push, public=config.public)
 

@@ -11,7 +11,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from ocbench_data.data.order import Run, in_batches, random_batches, rank_and_world_size, shuffled_epochs, shuffled_pools
+from ocbench_data.data.order import (
+    Run,
+    in_batches,
+    random_batches,
+    rank_and_world_size,
+    shuffled_epochs,
+    shuffled_pools,
+)
 from ocbench_data.data.selection import select_spans
 from ocbench_data.data.shared import shared_arrays
 from ocbench_data.data.windows import FINAL_STATE, STATE, Batch, Shape, Spans, Windows
@@ -94,7 +101,10 @@ class ChunkDataset(Dataset[Batch]):
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """A DataLoader asks for a whole batch through this."""
         batch = self.gather(torch.as_tensor(indices))
-        return [dict(zip(batch, sample, strict=True)) for sample in zip(*(rows.unbind() for rows in batch.values()), strict=True)]
+        return [
+            dict(zip(batch, sample, strict=True))
+            for sample in zip(*(rows.unbind() for rows in batch.values()), strict=True)
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_windows"}  # a worker maps it anew
@@ -127,12 +137,16 @@ class ChunkDataset(Dataset[Batch]):
         require_within("rank", rank, 0, world_size - 1)
         order = {"seed": seed, "rank": rank, "world_size": world_size, "skip": start * batch_size}
         device = torch.device(device)
-        return in_batches(self._epochs(device, order) if self._resident else self._pools(device, order), batch_size, device)
+        return in_batches(
+            self._epochs(device, order) if self._resident else self._pools(device, order), batch_size, device
+        )
 
     def peek(self, batch_size: int, device: str | torch.device = "cpu", *, images: bool = True) -> Iterator[Batch]:
         """Random batches that are the same on every call and every rank, for statistics and validation."""
         windows = self._windows if self._resident else self._decode_pool(next(self._shuffled_pools(ALONE))[0])
-        return random_batches(functools.partial(self._gather, windows) if images else windows.gather, len(windows), batch_size, device)
+        return random_batches(
+            functools.partial(self._gather, windows) if images else windows.gather, len(windows), batch_size, device
+        )
 
     def _epochs(self, device: torch.device, order: dict[str, int]) -> Iterator[Run]:
         windows = self._placed(self._windows, device)
@@ -170,7 +184,7 @@ class ChunkDataset(Dataset[Batch]):
         return Windows.over(self.shape, columns, self.spans, self.demos.lengths[np.unique(self.spans.episode)])
 
     def _decode_pool(self, blocks: np.ndarray) -> Windows:
-        rows = np.concatenate([np.arange(self._bounds[block], self._bounds[block + 1]) for block in blocks])
+        rows = np.concatenate([np.arange(*self._bounds[block : block + 2]) for block in blocks])
         spans = Spans(*(column[rows] for column in self.spans))
         columns = {key: np.empty(shape, dtype) for key, (shape, dtype) in self._layout(spans).items()}
         filled = dict.fromkeys(columns, 0)
@@ -180,20 +194,27 @@ class ChunkDataset(Dataset[Batch]):
         return Windows.over(self.shape, columns, spans, self.demos.lengths[np.unique(spans.episode)])
 
     def _rows(self, key: str, episodes: np.ndarray) -> np.ndarray:
-        return np.ones_like(episodes) if key == FINAL_STATE else self.demos.features[key].rows(self.demos.lengths[episodes])
+        return (
+            np.ones_like(episodes)
+            if key == FINAL_STATE
+            else self.demos.features[key].rows(self.demos.lengths[episodes])
+        )
 
     def _layout(self, spans: Spans) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
         episodes = np.unique(spans.episode)
         features = {key: self.demos.features[key.removeprefix("final.")] for key in self._keys}
-        return {key: ((int(self._rows(key, episodes).sum()), *f.shape), _served(f.dtype)) for key, f in features.items()}
+        return {
+            key: ((int(self._rows(key, episodes).sum()), *f.shape), _served(f.dtype)) for key, f in features.items()
+        }
 
     def _decode(self, block: int) -> dict[str, np.ndarray]:
         """The rows of a block's chosen episodes."""
         chosen = self.spans.episode[self._bounds[block] : self._bounds[block + 1]]
-        episodes = np.arange(chosen[0], chosen[-1] + 1)
+        start, stop = int(chosen[0]), int(chosen[-1]) + 1
+        episodes = np.arange(start, stop)
         columns = {}
         for key in self._keys:
-            rows = self.demos.read(key.removeprefix("final."), chosen[0], chosen[-1] + 1, final=key == FINAL_STATE)
+            rows = self.demos.read(key.removeprefix("final."), start, stop, final=key == FINAL_STATE)
             kept = np.repeat(np.isin(episodes, chosen), self._rows(key, episodes))
             columns[key] = (rows if kept.all() else rows[kept]).astype(_served(rows.dtype), copy=False)
         return columns

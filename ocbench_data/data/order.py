@@ -43,14 +43,23 @@ def shuffled_pools(
         for number, pool in enumerate(np.array_split(blocks, -(-len(blocks) // per_pool))):
             count = int(sizes[pool].sum())
             if skip < count:
-                yield np.sort(pool), torch.from_numpy(np.random.default_rng([seed, epoch, rank, number]).permutation(count)[skip:])
+                yield (
+                    np.sort(pool),
+                    torch.from_numpy(np.random.default_rng([seed, epoch, rank, number]).permutation(count)[skip:]),
+                )
             skip = max(0, skip - count)
 
 
-def random_batches(gather: Callable[[Tensor], Batch], count: int, size: int, device: str | torch.device) -> Iterator[Batch]:
+def random_batches(
+    gather: Callable[[Tensor], Batch], count: int, size: int, device: str | torch.device
+) -> Iterator[Batch]:
     """Drawn with replacement, from a fixed seed."""
     rng = np.random.default_rng(0)
-    return in_batches(((gather, torch.from_numpy(rng.integers(count, size=size))) for _ in itertools.count()), size, torch.device(device))
+    return in_batches(
+        ((gather, torch.from_numpy(rng.integers(count, size=size))) for _ in itertools.count()),
+        size,
+        torch.device(device),
+    )
 
 
 def in_batches(runs: Iterable[Run], size: int, device: torch.device) -> Generator[Batch, None, None]:

@@ -29,7 +29,9 @@ def select_spans(
         keep &= demos.episodes["success"].to_numpy() == success
         if not keep.any():
             kind = "successful" if success else "failed"
-            raise DatasetError(f"{demos.root} has no {kind} episode among those chosen: generate more, or pass success=None")
+            raise DatasetError(
+                f"{demos.root} has no {kind} episode among those chosen: generate more, or pass success=None"
+            )
 
     episode, start, stop = np.arange(len(demos)), np.zeros(len(demos), int), demos.lengths
     if subtask is not None or mistake is not None:

@@ -27,7 +27,9 @@ def scratch_folder() -> Path:
     return folder
 
 
-def shared_arrays(name: str, layout: Layout, pieces: Callable[[], Iterator[Mapping[str, np.ndarray]]]) -> dict[str, np.ndarray]:
+def shared_arrays(
+    name: str, layout: Layout, pieces: Callable[[], Iterator[Mapping[str, np.ndarray]]]
+) -> dict[str, np.ndarray]:
     """Map the arrays called `name`. If no process has them, they are first written from consecutive `pieces`."""
     scratch = scratch_folder()
     folder, owner = scratch / name, None
@@ -36,7 +38,9 @@ def shared_arrays(name: str, layout: Layout, pieces: Callable[[], Iterator[Mappi
         if not folder.exists():
             need = sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in layout.values())
             if need > shutil.disk_usage(scratch).free:
-                raise UsageError(f"decoding needs {need / 1e9:.1f} GB in {scratch}: set OCBENCH_SCRATCH to a larger disk")
+                raise UsageError(
+                    f"decoding needs {need / 1e9:.1f} GB in {scratch}: set OCBENCH_SCRATCH to a larger disk"
+                )
             folder.mkdir()
             try:
                 for piece in pieces():

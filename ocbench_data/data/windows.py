@@ -59,7 +59,14 @@ class Windows:
         states = -(-steps // shape.state_interval)
         ends = spans.samples.cumsum()
         origin = spans.start - (ends - spans.samples) * shape.stride
-        table = [origin, spans.episode, rank, steps[rank], (steps.cumsum() - steps)[rank], (states.cumsum() - states)[rank]]
+        table = [
+            origin,
+            spans.episode,
+            rank,
+            steps[rank],
+            (steps.cumsum() - steps)[rank],
+            (states.cumsum() - states)[rank],
+        ]
         tensors = {key: torch.from_numpy(rows) for key, rows in columns.items()}
         return cls(shape, tensors, torch.from_numpy(ends), torch.from_numpy(np.stack(table, axis=1)))
 
@@ -68,7 +75,10 @@ class Windows:
 
     def near(self, device: torch.device) -> "Windows":
         """On the GPU, if that leaves most of it free."""
-        if device.type != "cuda" or 3 * sum(c.nbytes for c in self.columns.values()) > torch.cuda.mem_get_info(device)[0]:
+        if (
+            device.type != "cuda"
+            or 3 * sum(c.nbytes for c in self.columns.values()) > torch.cuda.mem_get_info(device)[0]
+        ):
             return self
         columns = {key: column.to(device) for key, column in self.columns.items()}
         return replace(self, columns=columns, ends=self.ends.to(device), table=self.table.to(device))
@@ -76,7 +86,9 @@ class Windows:
     def observed_steps(self, step: Tensor) -> Tensor:
         """The (batch, history) steps that samples look at, oldest first. They are negative before the episode began."""
         shape = self.shape
-        return step[:, None] - (shape.delay + shape.stride * torch.arange(shape.history - 1, -1, -1, device=step.device))
+        return step[:, None] - (
+            shape.delay + shape.stride * torch.arange(shape.history - 1, -1, -1, device=step.device)
+        )
 
     def gather(self, samples: Tensor) -> Batch:
         """Past either end of an episode, the nearest row is repeated and marked as padding."""

@@ -158,7 +158,8 @@ def held_body(me: wp.ref[Actor], radius: float) -> int:
     for body in range(me.setup.size):
         position = body_position(me.state, me.w, body)
         if grips(me, position, radius) and (
-            held < 0 or wp.abs(position[2] - me.gripper.p[2]) < wp.abs(body_position(me.state, me.w, held)[2] - me.gripper.p[2])
+            held < 0
+            or wp.abs(position[2] - me.gripper.p[2]) < wp.abs(body_position(me.state, me.w, held)[2] - me.gripper.p[2])
         ):
             held = body
     return held

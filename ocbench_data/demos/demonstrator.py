@@ -50,7 +50,9 @@ def close_segment(me: wp.ref[Actor], crew: Crew, success: bool) -> None:
     entry = wp.atomic_add(crew.logged, 0, 1)
     if entry < crew.log.shape[0]:
         step = me.state.step[me.w]
-        crew.log[entry] = Segment(me.state.seed[me.w], mind.began, step, success, mind.subtask, mind.pace, mind.mistake_probability)
+        crew.log[entry] = Segment(
+            me.state.seed[me.w], mind.began, step, success, mind.subtask, mind.pace, mind.mistake_probability
+        )
     me.mind.subtask.kind = NOTHING
 
 
@@ -72,13 +74,15 @@ def plan_is_spent(me: wp.ref[Actor], achieved: bool) -> bool:
 @functools.cache
 def demonstration_kernel(strategy: Strategy) -> wp.Kernel:
     """The kernel that wraps a strategy's functions."""
-    intend, choose, plan, achieved, busy = (getattr(strategy, f) for f in ("intend", "choose", "plan", "achieved", "busy"))
+    intend, choose, plan, achieved, busy = (
+        getattr(strategy, f) for f in ("intend", "choose", "plan", "achieved", "busy")
+    )
     patience, tolerance, leash, control = strategy.patience, strategy.tolerance, strategy.leash, strategy.control
 
     @wp.func
     def follow(me: wp.ref[Actor]) -> Aim:
         if wp.static(control is not None):
-            return control(me)
+            return control(me)  # type: ignore[misc]
         else:
             if me.manner.resuming:
                 return leashed(me, resumed_aim(me), leash)
@@ -103,7 +107,9 @@ def demonstration_kernel(strategy: Strategy) -> wp.Kernel:
         running = state.status[w] == Outcome.RUNNING
         if not running and (state.step[w] == 0 or crew.minds[w].subtask.kind == NOTHING):
             return
-        me = Actor(setup, state, w, Rng(crew.counters, w), crew.manner, crew.minds[w], crew.plans[w], gripper_pose(state, w))
+        me = Actor(
+            setup, state, w, Rng(crew.counters, w), crew.manner, crew.minds[w], crew.plans[w], gripper_pose(state, w)
+        )
         if state.step[w] == 0 or crew.manner.forgetful:
             clear_mind(me, crew)
             intend(me)
@@ -162,4 +168,4 @@ class Demonstrator:
         """The segments that have ended since the last call, as a structured array."""
         count = int(self.crew.logged.numpy()[0])
         self.crew.logged.zero_()
-        return self.crew.log[:count].numpy().copy() if count else np.empty(0, Segment.numpy_dtype())
+        return self.crew.log[: max(count, 1)].numpy()[:count].copy()

@@ -12,7 +12,7 @@ class Knobs:
     """How the scripted demonstrator moves and errs. The defaults are the paper's."""
 
     pace: Range | None = None
-    """Range of the time scale T, drawn once per episode [s]; larger is slower. Default: 0.7 1.5, or half that in lite."""
+    """Range of the time scale T, drawn once per episode [s]; larger is slower. Default: 0.7 1.5, halved in lite."""
     mistake_probability: float | Range | None = None
     """Chance of a wrong subtask at each choice, or a range from which each episode draws it.
     Default: block 0.1, chamber 0.2, hanoi 0.002, switch 0.2 1.0."""

@@ -43,7 +43,7 @@ class Oracle:
         self._rig: tuple[Demonstrator, Program] | None = None
 
     def action(self, states: Mapping[str, Any]) -> np.ndarray:
-        """The (N, 7) actions for N states: an environment's `get_state()`, or rows of a dataset. One state gives (7,)."""
+        """The (N, 7) actions for N states, from `get_state()` or rows of a dataset. One state gives (7,)."""
         return self.chunk(states, 1)[..., 0, :]
 
     def chunk(self, states: Mapping[str, Any], length: int | None = None) -> np.ndarray:

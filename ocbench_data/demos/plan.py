@@ -89,6 +89,8 @@ def along(a: Waypoint, b: Waypoint, time: float) -> Aim:
     position = wp.lerp(a.position, b.position, u * u * (3.0 - 2.0 * u))
     position += span * arch * ((1.0 - u) * a.velocity - u * b.velocity)
     # The bulge is flat at both ends, except along a peg, where it is that of a cubic Bezier curve.
-    position += wp.where((b.flags & GENTLY) != 0, 3.0 * arch, 16.0 * arch * arch) * wp.lerp(b.early_bulge, b.late_bulge, u)
+    position += wp.where((b.flags & GENTLY) != 0, 3.0 * arch, 16.0 * arch * arch) * wp.lerp(
+        b.early_bulge, b.late_bulge, u
+    )
     ease = u * u * u * (10.0 - 15.0 * u + 6.0 * u * u)  # minimum jerk
     return Aim(position, blended(a.rotation, b.rotation, ease), wp.lerp(a.closure, b.closure, ease))

@@ -7,7 +7,16 @@ skill says, from the state alone, which waypoint comes next, and the gripper hea
 import warp as wp
 
 from ocbench_data.demos.actor import Actor, Aim
-from ocbench_data.sim.geometry import at_height, downwards, yaw_of, ground_distance, lifted, rotated, rotation_between, shortened
+from ocbench_data.sim.geometry import (
+    at_height,
+    downwards,
+    ground_distance,
+    lifted,
+    rotated,
+    rotation_between,
+    shortened,
+    yaw_of,
+)
 
 CRUISING_HEIGHT = 0.275
 """Clear of towers, pegs, the cabinet and the window's handle [m]."""

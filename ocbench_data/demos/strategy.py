@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import warp as wp
@@ -71,7 +71,7 @@ def strategy_of(task: Task) -> Strategy:
 def complete_knobs(task: Task, knobs: Knobs) -> Knobs:
     """Fill in the task's defaults, and refuse a knob that it does not have."""
     strategy = strategy_of(task)
-    defaults = {
+    defaults: dict[str, Any] = {
         "pace": None if strategy.control else tuple(end / (2 if task.lite else 1) for end in PACE),
         "mistake_probability": strategy.mistake_probability,
         "markovian": None if strategy.control else False,

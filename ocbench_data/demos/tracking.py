@@ -26,9 +26,9 @@ def advance(me: wp.ref[Actor], tolerance: float) -> bool:
         if (ahead.flags & WAIT) != 0 and wp.length(ahead.position - me.gripper.p) > tolerance:
             me.mind.clock = ahead.time
             break
-        if (ahead.flags & CHECK_LIFT) != 0 and me.mind.retries < MOST_RETRIES:
-            if body_position(me.state, me.w, me.mind.subtask.item)[2] < me.mind.item_height + 0.025:
-                return True
+        checked = (ahead.flags & CHECK_LIFT) != 0 and me.mind.retries < MOST_RETRIES
+        if checked and body_position(me.state, me.w, me.mind.subtask.item)[2] < me.mind.item_height + 0.025:
+            return True
         me.mind.leg += 1
     return False
 
@@ -56,7 +56,9 @@ def steer(me: wp.ref[Actor], aim: Aim, action: wp.array[float]) -> None:
     position = me.gripper.p + clamp_to_box(aim.position - me.gripper.p, -stride, stride)
     turn = shortened(rotation_between(me.gripper.q, aim.rotation), TOP_TURN_RATE * period)
     joints = arm_joints(me.state, me.w)
-    offset = reach(joints, clamp_to_box(position, WORKSPACE_LOW, WORKSPACE_HIGH), rotated(me.gripper.q, turn), 4) - joints
+    offset = (
+        reach(joints, clamp_to_box(position, WORKSPACE_LOW, WORKSPACE_HIGH), rotated(me.gripper.q, turn), 4) - joints
+    )
     for i in range(6):
         action[i] = wp.clamp(offset[i] / (ACTION_RATE[i] * period), -1.0, 1.0)
     action[6] = wp.clamp((aim.closure - closure(me.state, me.w)) / (ACTION_RATE[6] * period), -1.0, 1.0)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from ocbench_data.view.cameras import Cameras
 
 
-
 class Step(NamedTuple):
     """What a step led to, with a row per environment."""
 
@@ -92,7 +91,9 @@ class BatchedEnv:
             self.sim.step()
         outcome = self._status.clone()
         truncated = outcome == int(Outcome.TIMEOUT)
-        return Step(self.observe(draw), self._reward.clone(), (outcome > int(Outcome.RUNNING)) & ~truncated, truncated, outcome)
+        return Step(
+            self.observe(draw), self._reward.clone(), (outcome > int(Outcome.RUNNING)) & ~truncated, truncated, outcome
+        )
 
     def observe(self, draw: bool = True) -> Tensor:
         return self.render() if self.task.visual and draw else self.states()

@@ -19,18 +19,22 @@ from ocbench_data.tasks.catalogue import get_task
 Info = dict[str, Any]
 
 
-def _spaces(env: BatchedEnv) -> tuple[Box, Box]:
+def _spaces(env: BatchedEnv) -> tuple[Box[Any], Box[Any]]:
     """Of one environment's observation and action."""
-    observation = Box(-np.inf, np.inf, env.states().shape[1:], np.float32)
+    action = Box(-1, 1, (7,), np.float32)
     if env.task.visual:
-        observation = Box(0, 255, (3, env.resolution, env.resolution, 3), np.uint8)
-    return observation, Box(-1, 1, (7,), np.float32)
+        return Box(0, 255, (3, env.resolution, env.resolution, 3), np.uint8), action
+    return Box(-np.inf, np.inf, env.states().shape[1:], np.float32), action
 
 
 def _step(env: BatchedEnv, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
     step = env.step(torch.from_numpy(np.array(actions, np.float32)))
     observation, reward, terminated, truncated, outcome = (tensor.cpu().numpy() for tensor in step)
-    info = {"success": outcome == Outcome.SUCCESS, "failure": outcome == Outcome.FAILURE, "healthy": outcome < Outcome.UNHEALTHY}
+    info = {
+        "success": outcome == Outcome.SUCCESS,
+        "failure": outcome == Outcome.FAILURE,
+        "healthy": outcome < Outcome.UNHEALTHY,
+    }
     return observation, reward, terminated, truncated, info
 
 
@@ -57,7 +61,13 @@ class SingleEnv(gymnasium.Env):
         if np.shape(action) != (7,):
             raise UsageError(f"an action must have shape (7,), got {np.shape(action)}")
         observation, reward, terminated, truncated, info = _step(self.batch, [action])
-        return observation[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), {k: bool(v[0]) for k, v in info.items()}
+        return (
+            observation[0],
+            float(reward[0]),
+            bool(terminated[0]),
+            bool(truncated[0]),
+            {k: bool(v[0]) for k, v in info.items()},
+        )
 
     def render(self) -> Any:
         return _side_by_side(self.batch.render()[0]) if self.render_mode else None
@@ -75,7 +85,12 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     metadata = {"render_modes": ["rgb_array"], "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(
-        self, task: str, num_envs: int = 1, max_episode_steps: int | None = None, render_mode: str | None = None, **options: Any
+        self,
+        task: str,
+        num_envs: int = 1,
+        max_episode_steps: int | None = None,
+        render_mode: str | None = None,
+        **options: Any,
     ) -> None:
         self.task = replace(get_task(task), step_limit=max_episode_steps or get_task(task).step_limit)
         self.batch = BatchedEnv(self.task, num_envs, **options)
@@ -87,13 +102,21 @@ class VectorEnv(gymnasium.vector.VectorEnv):
 
     def reset(self, *, seed: int | list[int] | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         if options:
-            raise UsageError(f"reset takes no options, got {', '.join(options)}: finished environments reset themselves")
+            raise UsageError(
+                f"reset takes no options, got {', '.join(options)}: finished environments reset themselves"
+            )
         super().reset(seed=seed[0] if isinstance(seed, list) else seed)
         return self.batch.reset(int(self.np_random.integers(2**62)) if seed is None else seed).cpu().numpy(), {}
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         observation, reward, terminated, truncated, info = _step(self.batch, actions)
-        return observation, reward, terminated, truncated, info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated,
+            info | {f"_{key}": np.ones(self.num_envs, bool) for key in info},
+        )
 
     def render(self) -> Any:
         return tuple(map(_side_by_side, self.batch.render())) if self.render_mode else None

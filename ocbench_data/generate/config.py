@@ -59,7 +59,12 @@ class GenerationConfig:
     def __post_init__(self) -> None:
         if not get_task(self.task).visual and self.images != ImageConfig():
             raise UsageError(f"{self.task} records no images: choose visual-{self.task}, or leave the image flags out")
-        limits = {"episodes": (1, MOST_EPISODES), "val_episodes": (0, MOST_EPISODES), "workers": (1, 1024), "worlds": (1, 2**16)}
+        limits = {
+            "episodes": (1, MOST_EPISODES),
+            "val_episodes": (0, MOST_EPISODES),
+            "workers": (1, 1024),
+            "worlds": (1, 2**16),
+        }
         for name, (least, most) in (limits | {"seed": (0, 2**63 - 1)}).items():
             if (value := getattr(self, name)) is not None:
                 require_within(name, value, least, most)

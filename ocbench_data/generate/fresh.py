@@ -30,7 +30,14 @@ class FreshChunks(IterableDataset[Batch]):
     next round is generated, in other processes, while the present one is served.
     """
 
-    def __init__(self, config: GenerationConfig, chunk_length: int | None = None, history: int = 1, *, refresh_every: int = 100_000) -> None:
+    def __init__(
+        self,
+        config: GenerationConfig,
+        chunk_length: int | None = None,
+        history: int = 1,
+        *,
+        refresh_every: int = 100_000,
+    ) -> None:
         """A round lasts for `refresh_every` batches."""
         require_within("refresh_every", refresh_every, 1)
         self.episodes, self.refresh_every = config.wanted["train"], refresh_every
@@ -72,7 +79,10 @@ class FreshChunks(IterableDataset[Batch]):
                     coming = thread.submit(self._generate, next(rounds), stop)
                     windows = self._present[1].near(device)
                     epochs = shuffled_epochs(len(windows), seed=seed, rank=0, world_size=1, skip=skip * batch_size)
-                    runs = zip(itertools.repeat(windows.gather), map(functools.partial(torch.Tensor.to, device=windows.ends.device), epochs))
+                    runs = zip(
+                        itertools.repeat(windows.gather),
+                        map(functools.partial(torch.Tensor.to, device=windows.ends.device), epochs),
+                    )
                     yield from itertools.islice(in_batches(runs, batch_size, device), self.refresh_every - skip)
                     skip = 0
             finally:
@@ -80,7 +90,9 @@ class FreshChunks(IterableDataset[Batch]):
 
     def peek(self, batch_size: int, device: str | torch.device = "cpu") -> Iterator[Batch]:
         """Random batches from the present round, or before there is one from this rank's first."""
-        self._present = self._present or self._generate(self._share(0, *rank_and_world_size(None, None)), threading.Event())
+        self._present = self._present or self._generate(
+            self._share(0, *rank_and_world_size(None, None)), threading.Event()
+        )
         windows = self._present[1]
         return random_batches(windows.gather, len(windows), batch_size, device)
 
@@ -105,4 +117,6 @@ class FreshChunks(IterableDataset[Batch]):
         order = sorted(kept)
         lengths = np.array([len(kept[index][1]) for index in order])
         columns = {key: np.concatenate([kept[index][i] for index in order]) for i, key in enumerate((STATE, "action"))}
-        return indices, Windows.over(self.shape, columns, Spans(np.array(order), np.zeros_like(lengths), lengths), lengths)
+        return indices, Windows.over(
+            self.shape, columns, Spans(np.array(order), np.zeros_like(lengths), lengths), lengths
+        )

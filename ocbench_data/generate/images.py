@@ -61,7 +61,9 @@ def add_images(root: Path, config: ImageConfig, *, device: str | None = None, wo
     """Draw the images of every part that lacks them. Returns how many were drawn here."""
     manifest = Manifest.load(root)
     _, device, workers = place_workers("warp", device, workers)
-    require_disk_space(root, config.bytes_per_step(manifest.task.chunk_length) * sum(part.steps for part in _bare(manifest)))
+    require_disk_space(
+        root, config.bytes_per_step(manifest.task.chunk_length) * sum(part.steps for part in _bare(manifest))
+    )
     feature = declare_images(root, config)
     total = sum(part.steps // feature.interval + part.episodes for part in _bare(manifest)) * len(IMAGE_KEYS)
     if not total:
@@ -70,7 +72,9 @@ def add_images(root: Path, config: ImageConfig, *, device: str | None = None, wo
         bar = stack.enter_context(tqdm(total=total, unit=" images", unit_scale=True, leave=False, disable=None))
         threads = stack.enter_context(ThreadPoolExecutor(workers))
         idle: queue.SimpleQueue[Draw] = queue.SimpleQueue()
-        for painter in start_workers(stack, functools.partial(_painter, manifest.task.name, feature.shape[0], device), workers):
+        for painter in start_workers(
+            stack, functools.partial(_painter, manifest.task.name, feature.shape[0], device), workers
+        ):
             idle.put(painter)
         drawn = 0
 
@@ -85,13 +89,15 @@ def add_images(root: Path, config: ImageConfig, *, device: str | None = None, wo
             nonlocal drawn
             count = len(states["qpos"])
             shares = np.array_split(np.arange(count), min(count, workers))
-            images = np.concatenate(list(threads.map(draw_some, ({k: v[rows] for k, v in states.items()} for rows in shares))))
+            images = np.concatenate(
+                list(threads.map(draw_some, ({k: v[rows] for k, v in states.items()} for rows in shares)))
+            )
             drawn += count * len(IMAGE_KEYS)
             bar.update(count * len(IMAGE_KEYS))
             return images
 
         while parts := _bare(Manifest.load(root)):
-            if not any([_illustrate(root, part, draw) for part in parts]):
+            if not sum(_illustrate(root, part, draw) for part in parts):
                 time.sleep(0.2)  # others are drawing the rest
     return drawn
 
@@ -128,7 +134,11 @@ def _write(folder: Path, reader: Reader, part: Part, draw: Draw) -> None:
     recorded = steps % feature.interval == 0
     create_array(group, FRAME_STEP, Feature("int32", []), int(recorded.sum()))[:] = steps[recorded]
     for prefix, rows in {"": recorded, **({"final/": slice(None)} if feature.final else {})}.items():
-        states = {name: reader.read(name, *episodes, final=bool(prefix))[rows] for name in DRAWN_FIELDS if name in reader.features}
+        states = {
+            name: reader.read(name, *episodes, final=bool(prefix))[rows]
+            for name in DRAWN_FIELDS
+            if name in reader.features
+        }
         arrays = [create_array(group, prefix + key, feature, len(states["qpos"])) for key in IMAGE_KEYS]
         for first in range(0, len(states["qpos"]), FRAMES_PER_SHARD):
             shard = slice(first, first + FRAMES_PER_SHARD)

@@ -2,23 +2,23 @@
 
 import itertools
 import os
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-
 from pathlib import Path
 
+import warp as wp
 from filelock import BaseFileLock
 
 from ocbench_data.demos.strategy import complete_knobs
-from ocbench_data.errors import UsageError
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.generate.progress import Progress
 from ocbench_data.generate.recipe import blank_manifest
 from ocbench_data.generate.stream import Team, Ticket, place_workers
-from ocbench_data.store.files import require_disk_space
 from ocbench_data.store.episode import Episode
+from ocbench_data.store.files import require_disk_space
 from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest
 from ocbench_data.store.parts import LARGEST_PART
 from ocbench_data.store.writer import Writer, describe_dataset
@@ -61,7 +61,7 @@ def plan_team(config: GenerationConfig, episodes: int) -> Team:
 
 
 def generate_dataset(config: GenerationConfig) -> int:
-    """Make, resume or extend the dataset, together with any process that runs the same config. Returns the steps made here."""
+    """Make, resume or extend a dataset, with any process that runs the same config. Returns the steps made here."""
     team = plan_team(config, sum(config.wanted.values()))
     blank = blank_manifest(team.task, team.knobs, config.seed, team.backend)
     _check_disk(config, blank)
@@ -70,11 +70,18 @@ def generate_dataset(config: GenerationConfig) -> int:
         from ocbench_data.generate.images import add_images, declare_images
 
         declare_images(config.root, config.images)
+    _warn_if_cold(team)
     steps = _Job(config, writer).run()
     if team.task.visual:
         add_images(config.root, config.images, device=config.device, workers=config.workers)
     describe_dataset(config.root)
     return steps
+
+
+def _warn_if_cold(team: Team) -> None:
+    modules = [f"tasks.{team.task.family}.kernels", *["sim.physics_warp"] * (team.backend == "warp")]
+    if not all(any(Path(wp.config.kernel_cache_dir).glob(f"*ocbench_data.{module}*")) for module in modules):
+        print(f"compiling the {team.task.family} kernels; later runs will find them cached", file=sys.stderr)
 
 
 def _check_disk(config: GenerationConfig, blank: Manifest) -> None:

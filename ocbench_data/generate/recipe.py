@@ -1,7 +1,6 @@
 """Describing a task and its demonstrator in the terms of the store."""
 
 from dataclasses import asdict, fields, replace
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,11 @@ def blank_manifest(task: Task, knobs: Knobs, seed: int, backend: str) -> Manifes
         key: Feature("int8" if key == "button_states" else "float32", [len(names)], names, final=key != "action")
         for key, names in column_names(task).items()
     }
-    example: Any = np.zeros(1, Subtask.numpy_dtype())[0]
-    targets = {name: type(value).__name__ for kind in strategy_of(task).subtasks for name, value in kind.columns(example).items()}
+    example = np.zeros(1, Subtask.numpy_dtype())[0]  # type: ignore[attr-defined]
+    targets = {
+        name: type(value).__name__
+        for kind in strategy_of(task).subtasks
+        for name, value in kind.columns(example).items()
+    }
     recipe = {"revision": REVISION, "seed": seed, "backend": backend, "knobs": asdict(knobs)}
     return Manifest(task_info(task), recipe, features | STEP_FEATURES, targets)

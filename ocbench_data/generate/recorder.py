@@ -83,7 +83,9 @@ class Recorder:
     """Call it with seeds, and again until nothing is pending. An episode depends on its seed alone."""
 
     def __init__(self, task: Task, knobs: Knobs, worlds: int, *, backend: str, device: str | None = None) -> None:
-        self.sim = sim = Simulation(task, worlds, backend=backend, device=device, sleep=True, threaded=False, coverage=knobs.coverage)
+        self.sim = sim = Simulation(
+            task, worlds, backend=backend, device=device, sleep=True, threaded=False, coverage=knobs.coverage
+        )
         self.demonstrator = Demonstrator(sim, knobs, log_size=worlds * TAPE_LENGTH)
         self.widths = {key: len(names) for key, names in column_names(task).items()}
         self.tape = tape = Tape()
@@ -117,16 +119,16 @@ class Recorder:
         for segment in self.demonstrator.take_segments():
             self.segments[int(segment["seed"])].append(segment)
 
-        rows, status, seeds = tape.rows.numpy(), tape.status.numpy(), tape.seeds.numpy()
+        rows, status, played = tape.rows.numpy(), tape.status.numpy(), tape.seeds.numpy()
         episodes = []
         for w in np.flatnonzero(status.any(axis=1)):
             if status[w].min() == status[w].max() == Outcome.RUNNING:
                 self._wind(w, rows[w])
                 continue
             start = 0
-            for end in np.flatnonzero(status[w] > Outcome.RUNNING) + 1:
+            for end in (np.flatnonzero(status[w] > Outcome.RUNNING) + 1).tolist():
                 self._wind(w, rows[w, start:end][status[w, start:end] != Outcome.IDLE])
-                episodes.append(self._cut(w, int(seeds[w, end - 1]), Outcome(status[w, end - 1])))
+                episodes.append(self._cut(w, int(played[w, end - 1]), Outcome(status[w, end - 1])))
                 start = end
             self._wind(w, rows[w, start:][status[w, start:] != Outcome.IDLE])
         self.pending -= len(episodes)

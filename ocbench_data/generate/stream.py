@@ -56,7 +56,9 @@ class Team:
         self, tickets: Iterator[Ticket], on_steps: Callable[[int], object] = lambda _: None
     ) -> Iterator[tuple[Ticket, Episode]]:
         """Yield each ticket's episode, in the order in which they end. Invalid ones are drawn again."""
-        build = functools.partial(Recorder, self.task, self.knobs, self.worlds, backend=self.backend, device=self.device)
+        build = functools.partial(
+            Recorder, self.task, self.knobs, self.worlds, backend=self.backend, device=self.device
+        )
         issued: dict[int, Ticket] = {}
         retries: list[Ticket] = []
 
@@ -69,7 +71,8 @@ class Team:
 
         with ThreadPoolExecutor(self.workers) as threads, contextlib.ExitStack() as stack:
             running: dict[Future[Harvest], Callable[[list[int]], Harvest]] = {
-                threads.submit(recorder, issue(self.worlds)): recorder for recorder in start_workers(stack, build, self.workers, apart=self.apart)
+                threads.submit(recorder, issue(self.worlds)): recorder
+                for recorder in start_workers(stack, build, self.workers, apart=self.apart)
             }
             while running:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

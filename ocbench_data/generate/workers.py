@@ -37,7 +37,9 @@ class Worker:
             answer = pickle.load(self.process.stdout)  # from our own child, never from a file
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             code = self.process.wait()
-            raise UsageError(f"a worker died with exit code {code}: repeat the command, with fewer --workers if memory ran out") from None
+            raise UsageError(
+                f"a worker died with exit code {code}: repeat the command, with fewer --workers if memory ran out"
+            ) from None
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -55,8 +57,10 @@ class Worker:
         self.process.stdin.flush()
 
 
-def start_workers(stack: contextlib.ExitStack, build: Callable[[], Callable[..., Any]], count: int, *, apart: bool = False) -> list[Callable[..., Any]]:
-    """`count` built objects: in this process if one is enough and need not be `apart`, else in workers that end with `stack`."""
+def start_workers(
+    stack: contextlib.ExitStack, build: Callable[[], Callable[..., Any]], count: int, *, apart: bool = False
+) -> list[Callable[..., Any]]:
+    """`count` built objects, in workers that end with `stack`. A single one stays in this process unless `apart`."""
     if count == 1 and not apart:
         return [build()]
     return [stack.enter_context(contextlib.closing(Worker(build))) for _ in range(count)]

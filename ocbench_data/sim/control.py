@@ -2,8 +2,8 @@
 
 import warp as wp
 
-from ocbench_data.sim.robot import ARM, DRIVER_RANGE
 from ocbench_data.sim.kinematics import Joints
+from ocbench_data.sim.robot import ARM, DRIVER_RANGE
 from ocbench_data.sim.state import State, closure, read3
 
 Action = wp.types.vector(7, wp.float32)

@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -30,7 +31,7 @@ class Physics(Protocol):
 def _start_warp() -> None:
     """Initialise Warp without the complaint that its C library prints on every machine that has no GPU."""
     stderr = os.dup(2)
-    with open(os.devnull, "wb") as nowhere:
+    with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
         try:
             wp.init()

@@ -5,7 +5,7 @@ import mujoco_warp as mjw
 import numpy as np
 import warp as wp
 
-from ocbench_data.sim.state import LINKAGE_EQUALITIES, State
+from ocbench_data.sim.state import LINKAGE_EQUALITIES, State, field_types
 
 wp.set_module_options({"enable_backward": False})
 
@@ -75,7 +75,7 @@ class WarpPhysics:
         for name in ("ctrl", "mocap_pos", "mocap_quat", "sensordata"):
             setattr(self.data, name, getattr(state, name))
         self.engine = Engine()
-        for name in Engine.vars:
+        for name in field_types(Engine):
             setattr(self.engine, name, getattr(self.model if name == "eq_data" else self.data, name))
 
     def step(self) -> None:

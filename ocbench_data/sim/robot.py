@@ -144,8 +144,8 @@ def _add_finger(spec: mujoco.MjSpec, mount: mujoco.MjsFrame, side: str) -> None:
             joint.armature, joint.damping[0] = 0.005, 0.1
         if link.box:
             centre, size, (y, z) = link.box
-            pose = {"pos": on(link.name, centre), "euler": [atan2(-y, z), 0, 0]}
-            add_shape(body, Geom.mjGEOM_BOX, size, layer=Layer.GRIPPER, **pose)
+            lean = [atan2(-y, z), 0, 0]
+            add_shape(body, Geom.mjGEOM_BOX, size, layer=Layer.GRIPPER, pos=on(link.name, centre), euler=lean)
 
     pad = bodies["follower"].add_body(name=f"{side}_pad")
     set_inertia(pad, 0.0048, on("follower", (0.0459, -0.0146)), (6e-7, 8e-7, 2e-7))

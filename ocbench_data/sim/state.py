@@ -1,5 +1,7 @@
 """The state of a batch of worlds, and how kernels read the robot and the objects out of it."""
 
+from typing import Any
+
 import mujoco
 import warp as wp
 
@@ -40,6 +42,11 @@ class State:
 LINKAGE_EQUALITIES = 3
 
 
+def field_types(struct: Any) -> dict[str, Any]:
+    """The type of each field of a Warp struct."""
+    return {name: field.type for name, field in struct.vars.items()}
+
+
 def allocate_state(model: mujoco.MjModel, worlds: int, buttons: int, layout: int) -> State:
     """A zeroed state on the current device."""
     locks = model.neq - LINKAGE_EQUALITIES
@@ -56,8 +63,8 @@ def allocate_state(model: mujoco.MjModel, worlds: int, buttons: int, layout: int
         "sensordata": model.nsensordata,
     }
     state = State()
-    for name, field in State.vars.items():
-        setattr(state, name, wp.zeros((worlds, widths[name]) if name in widths else worlds, dtype=field.type.dtype))
+    for name, kind in field_types(State).items():
+        setattr(state, name, wp.zeros((worlds, widths[name]) if name in widths else worlds, dtype=kind.dtype))
     return state
 
 

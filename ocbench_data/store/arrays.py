@@ -16,7 +16,7 @@ def create_group(path: Path) -> zarr.Group:
 
 
 def create_array(group: zarr.Group, key: str, feature: Feature, rows: int) -> zarr.Array:
-    """An empty array. Numbers go in one shard, transposed so that each column compresses alone; images one to a chunk."""
+    """Numbers go in one shard, transposed so that each column compresses alone. Images go one to a chunk."""
     is_image = feature.group == "images"
     chunk = 1 if is_image else min(CHUNK_ROWS, rows)
     shard = FRAMES_PER_SHARD if is_image else -(-rows // chunk) * chunk

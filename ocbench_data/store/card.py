@@ -17,7 +17,11 @@ PREVIEW = "meta/preview.png"
 def generation_command(manifest: Manifest) -> str:
     """The `ocb-gen` command that makes the same episodes."""
     recipe = manifest.recipe
-    flags = {"task": manifest.task.name, "episodes": manifest.episodes("train"), "val_episodes": manifest.episodes("val")}
+    flags = {
+        "task": manifest.task.name,
+        "episodes": manifest.episodes("train"),
+        "val_episodes": manifest.episodes("val"),
+    }
     words = ["ocb-gen"]
     for name, value in (flags | {"seed": recipe["seed"], "backend": recipe["backend"]} | recipe["knobs"]).items():
         if value is not None and value is not False:
@@ -83,7 +87,12 @@ def dataset_card(root: Path, manifest: Manifest, repo: str | None) -> str:
         f"![An episode through the front, side and wrist cameras]({PREVIEW})" * (root / PREVIEW).exists(),
         _table(figures_table(summarise(root))),
         "## Loading",
-        _code("python", "from ocbench_data import ChunkDataset, load_dataset", "", f"chunks = ChunkDataset(load_dataset({source}))"),
+        _code(
+            "python",
+            "from ocbench_data import ChunkDataset, load_dataset",
+            "",
+            f"chunks = ChunkDataset(load_dataset({source}))",
+        ),
         "The arrays are Zarr v3 groups under `zarr/`. `datasets.load_dataset` reads the tables that the header lists"
         + (", and `LeRobotDataset` reads the Parquet copy under `data/`." if manifest.mirror else "."),
         _table([["array", "type", "row", "steps per row"], *arrays]),

@@ -23,9 +23,15 @@ def export(root: Path, repo: str | None = None) -> Manifest:
         manifest = Manifest.load(root)
         readers = {split: Reader(root, split, images=False) for split in filter(manifest.episodes, SPLITS)}
         mirror, episodes, steps = {}, 0, 0
-        for position, part in enumerate(tqdm(manifest.ordered_parts, "exporting", unit="part", leave=False, disable=None)):
+        for position, part in enumerate(
+            tqdm(manifest.ordered_parts, "exporting", unit="part", leave=False, disable=None)
+        ):
             name = mirror_path(position)
-            if name not in manifest.mirror or not (root / name).exists() or Checksum.of(root / name) != manifest.mirror[name]:
+            if (
+                name not in manifest.mirror
+                or not (root / name).exists()
+                or Checksum.of(root / name) != manifest.mirror[name]
+            ):
                 with built_aside(root / name) as draft:
                     _write(draft, _steps(readers[part.split], part, episodes, steps))
             mirror[name] = Checksum.of(root / name)
@@ -58,5 +64,11 @@ def _steps(reader: Reader, part: Part, first_episode: int, first_step: int) -> p
 def _write(path: Path, table: pa.Table) -> None:
     vectors = [f"{field.name}.list.element" for field in table.schema if pa.types.is_fixed_size_list(field.type)]
     pq.write_table(
-        table, path, ROW_GROUP, compression="zstd", use_dictionary=False, use_byte_stream_split=vectors, write_page_checksum=True
+        table,
+        path,
+        ROW_GROUP,
+        compression="zstd",
+        use_dictionary=False,
+        use_byte_stream_split=vectors,
+        write_page_checksum=True,
     )

@@ -27,7 +27,9 @@ class FrameReader:
         frames = np.empty((*steps.shape, *feature.shape), feature.dtype)
         for frame, episode, step in zip(frames.reshape(-1, *feature.shape), episodes.flat, steps.flat, strict=True):
             part = demos.part_of(episode)
-            shard, slot = divmod(int(offsets[episode] - offsets[part.first_episode] + step // feature.interval), FRAMES_PER_SHARD)
+            shard, slot = divmod(
+                int(offsets[episode] - offsets[part.first_episode] + step // feature.interval), FRAMES_PER_SHARD
+            )
             name = f"{part.group('images')}/{key}/c.{shard}.0.0.0"
             path, index_size = f"{demos.root}/{name}", FRAMES_PER_SHARD * INDEX_ENTRY + CHECKSUM
             descriptor = os.open(path, os.O_RDONLY)

@@ -64,7 +64,9 @@ def download(repo: str, *, split: str, episodes: int | None, revision: str | Non
                 f"make it with `{command}`, or log in with a valid token (`hf auth login`)"
             ) from error
         except errors.RemoteEntryNotFoundError as error:
-            raise DatasetError(f"{repo} has no {MANIFEST}: it is another kind of dataset, or its push is unfinished") from error
+            raise DatasetError(
+                f"{repo} has no {MANIFEST}: it is another kind of dataset, or its push is unfinished"
+            ) from error
 
         def fetch(name: str) -> None:
             try:
@@ -111,7 +113,9 @@ def push(root: Path, repo: str, *, public: bool = False) -> None:
 
     def commit(message: str, added: list[str], deleted: tuple[str, ...] = ()) -> None:
         operations = [CommitOperationAdd(name, root / name) for name in added]
-        api.create_commit(repo, [*operations, *map(CommitOperationDelete, deleted)], commit_message=message, repo_type="dataset")
+        api.create_commit(
+            repo, [*operations, *map(CommitOperationDelete, deleted)], commit_message=message, repo_type="dataset"
+        )
 
     with hub_errors(repo):
         fresh = (name for name in files if name not in old)

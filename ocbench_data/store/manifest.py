@@ -147,7 +147,9 @@ class Manifest:
         try:
             document = json.loads(path.read_bytes())
             if (version := document["format_version"]) > FORMAT_VERSION:
-                raise DatasetError(f"it has format version {version} and this release reads {FORMAT_VERSION}: upgrade ocbench-data")
+                raise DatasetError(
+                    f"it has format version {version} and this release reads {FORMAT_VERSION}: upgrade ocbench-data"
+                )
             if not all(re.fullmatch(_NAME, key) for key in document["features"]):
                 raise DatasetError("the name of an array leads outside the dataset")
             return cls(

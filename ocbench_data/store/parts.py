@@ -60,7 +60,9 @@ def write_part(folder: Path, manifest: Manifest, first_episode: int, episodes: S
             continue  # they will be drawn from the states
         if feature.group not in groups:
             groups[feature.group] = create_group(folder / f"{feature.group}.zarr")
-        values = np.concatenate([_rows(episode, key, feature) for episode in episodes], dtype=feature.dtype, casting="unsafe")
+        values = np.concatenate(
+            [_rows(episode, key, feature) for episode in episodes], dtype=feature.dtype, casting="unsafe"
+        )
         create_array(groups[feature.group], key, feature, len(values))[:] = values
         if feature.final:
             finals = np.array([episode.states[key][-1] for episode in episodes], feature.dtype)

@@ -31,7 +31,7 @@ def check_sizes(root: Path, files: Mapping[str, Checksum]) -> None:
     for name, checksum in files.items():
         path = f"{root}/{name}"
         try:
-            size = os.stat(path).st_size
+            size = os.stat(path).st_size  # noqa: PTH116 (pathlib would triple the time to open a large dataset)
         except FileNotFoundError:
             raise damaged(path, "is missing") from None
         if size != checksum.size:
@@ -156,7 +156,7 @@ class Reader:
         }
 
     def _slice(self, part: Part, name: str, rows: slice) -> np.ndarray:
-        import zarr  # noqa: PLC0415 (tables and summaries do without it)
+        import zarr
 
         if name not in self._arrays:
             read_checked(self.root, part, f"{name}/zarr.json")

@@ -54,11 +54,17 @@ class _Shard:
             image = Feature(observations.dtype.name, list(observations.shape[2:]), None, interval, final=True)
             self.features = dict.fromkeys(IMAGE_KEYS, image)
         keys = {"observation.state": "observations"} if not self.features else {}
-        for key, name in (keys | {"action": "actions"} | {name: name for name in PRIVILEGED if name in names and name in stored}).items():
+        for key, name in (
+            keys | {"action": "actions"} | {name: name for name in PRIVILEGED if name in names and name in stored}
+        ).items():
             column, observed = columns[name], name == "observations"
             if column.shape[1:] != (len(names[key]),):
-                raise ValueError(f"rows of {name} have shape {column.shape[1:]}, and {task.name} has {len(names[key])} entries")
-            self.features[key] = Feature(column.dtype.name, [len(names[key])], names[key], interval if observed else 1, observed)
+                raise ValueError(
+                    f"rows of {name} have shape {column.shape[1:]}, and {task.name} has {len(names[key])} entries"
+                )
+            self.features[key] = Feature(
+                column.dtype.name, [len(names[key])], names[key], interval if observed else 1, observed
+            )
         self.features |= STEP_FEATURES | {"next.reward": Feature(columns["rewards"].dtype.name, [])}
 
         self.frames = -(-self.lengths // interval) + 1
@@ -116,7 +122,9 @@ def import_shards(paths: Sequence[Path], root: Path, task: TaskInfo, names: Mapp
         writer.commit(wanted)
         for split in SPLITS:
             done, part, steps = writer.manifest.episodes(split), [], 0
-            episodes = tqdm(_episodes(by_split[split], task, names), split, wanted[split], unit="episode", leave=False, disable=None)
+            episodes = tqdm(
+                _episodes(by_split[split], task, names), split, wanted[split], unit="episode", leave=False, disable=None
+            )
             for index, episode in enumerate(episodes):
                 if index >= done:
                     part.append(episode)

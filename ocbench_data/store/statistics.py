@@ -27,7 +27,9 @@ def merge(sketches: Sequence[pa.Table]) -> dict[str, dict[str, list[float]]]:
     if not sketches:
         return {}
     keys = np.array(sketches[0]["key"].to_pylist())
-    counts, means, variances = (np.stack([s[name].to_numpy() for s in sketches]) for name in ("count", "mean", "variance"))
+    counts, means, variances = (
+        np.stack([s[name].to_numpy() for s in sketches]) for name in ("count", "mean", "variance")
+    )
     grids = [s["quantiles"].combine_chunks().values.to_numpy().reshape(len(keys), -1) for s in sketches]
     mean = np.average(means, axis=0, weights=counts)
     std = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=counts))

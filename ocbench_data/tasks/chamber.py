@@ -174,7 +174,9 @@ def start(setup: Setup, state: State, w: int, rng: Rng) -> None:
     layout[MIRRORED] = float(y < 0.0)
     write3(layout, ORIGINS, wp.vec3(0.58, -0.05 * y, ORIGIN_HEIGHT))
     write3(layout, ORIGINS + 3, wp.vec3(0.58, 0.05 * y, ORIGIN_HEIGHT))
-    write3(layout, ORIGINS + 6, wp.vec3(covering(setup, rng, 0.28, 0.38), covering(setup, rng, -0.57, -0.42) * y, 0.084))
+    write3(
+        layout, ORIGINS + 6, wp.vec3(covering(setup, rng, 0.28, 0.38), covering(setup, rng, -0.57, -0.42) * y, 0.084)
+    )
     write3(layout, ORIGINS + 9, wp.vec3(covering(setup, rng, 0.30, 0.35), covering(setup, rng, 0.30, 0.45) * y, 0.202))
     state.qpos[w, body_address(setup.size) + 2 + DRAWER] = covering(setup, rng, -0.06, 0.0)
     state.qpos[w, body_address(setup.size) + 2 + WINDOW] = covering(setup, rng, 0.0, 0.2)

@@ -47,7 +47,9 @@ def is_clear_of(state: State, w: int, spot: wp.vec3, cubes: int) -> bool:
 
 
 @wp.func
-def scatter_cube(setup: Setup, state: State, w: int, rng: Rng, cube: int, others: int, low: wp.vec3, high: wp.vec3) -> None:
+def scatter_cube(
+    setup: Setup, state: State, w: int, rng: Rng, cube: int, others: int, low: wp.vec3, high: wp.vec3
+) -> None:
     """Stand a block in an area, apart from the set `others`. A covered area that proves too tight is widened."""
     spot = wp.vec3()
     for attempt in range(200):

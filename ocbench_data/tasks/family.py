@@ -80,7 +80,9 @@ def make_setup(task: Task, coverage: float) -> Setup:
     setup = Setup()
     setup.size, setup.number, setup.lite, setup.step_limit = task.size, task.number, task.lite, task.step_limit
     setup.period, setup.coverage = 1 / task.fps, coverage
-    setup.start_low, setup.start_high = (wp.vec3(*end) for end in zip(*family_of(task).start_box, (0.20, 0.35), strict=True))
+    setup.start_low, setup.start_high = (
+        wp.vec3(*end) for end in zip(*family_of(task).start_box, (0.20, 0.35), strict=True)
+    )
     return setup
 
 

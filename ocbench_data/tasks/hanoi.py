@@ -71,7 +71,9 @@ def off_axis(state: State, w: int, disk: int, peg: int) -> float:
 
 @wp.func
 def nearest_peg(state: State, w: int, disk: int) -> int:
-    return int(wp.argmin(wp.vec3(off_axis(state, w, disk, 0), off_axis(state, w, disk, 1), off_axis(state, w, disk, 2))))
+    return int(
+        wp.argmin(wp.vec3(off_axis(state, w, disk, 0), off_axis(state, w, disk, 1), off_axis(state, w, disk, 2)))
+    )
 
 
 @wp.func

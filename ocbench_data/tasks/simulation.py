@@ -17,7 +17,7 @@ from ocbench_data.sim.physics_mujoco import MujocoPhysics
 from ocbench_data.sim.rng import NEXT_EPISODE_STREAM, START_STREAM, Rng, stream_of
 from ocbench_data.sim.robot import add_robot
 from ocbench_data.sim.scene import empty_scene
-from ocbench_data.sim.state import State, allocate_state
+from ocbench_data.sim.state import State, allocate_state, field_types
 from ocbench_data.tasks.catalogue import Task, get_task
 from ocbench_data.tasks.family import Family, Setup, family_of, make_setup, start_arm
 from ocbench_data.tasks.observation import ACTION, OBJECTS, PROPRIOCEPTION, show_robot
@@ -187,7 +187,7 @@ class Simulation:
             self.io.counters = wp.zeros(worlds, dtype=wp.uint64)
             self.physics: Physics
             if self.backend == "warp":
-                from ocbench_data.sim.physics_warp import WarpPhysics  # noqa: PLC0415 (slow to import)
+                from ocbench_data.sim.physics_warp import WarpPhysics
 
                 self.physics = WarpPhysics(model, self.state, substeps, contacts=family.contacts(self.task))
             else:
@@ -227,7 +227,7 @@ class Simulation:
     def get_state(self) -> dict[str, np.ndarray]:
         """A copy of everything that the future depends on, with a row per world."""
         engine = self.physics.save()
-        return {name: getattr(self.state, name).numpy().copy() for name in State.vars} | {"engine": engine}
+        return {name: getattr(self.state, name).numpy().copy() for name in field_types(State)} | {"engine": engine}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Go back to what `get_state` returned, or start an episode from rows of a dataset.
@@ -241,7 +241,7 @@ class Simulation:
         self._assign(rows, STORED_FIELDS)
         self.launch(self.kernels.adopt)
         if "engine" in state:
-            self._assign(state, list(State.vars))
+            self._assign(state, list(field_types(State)))
             self.physics.restore(np.asarray(state["engine"]))
 
     def _assign(self, rows: Mapping[str, Any], names: Sequence[str]) -> None:

@@ -33,7 +33,9 @@ class Cameras:
         stage = build_stage(task)
         self.palette = np.array([(*colour, 1) for colour in LOOKS[task.family].state_colours], np.float32)
         self.tinted = {
-            geom: int(match[1]) for geom in range(stage.ngeom) if (match := re.match(r"button_(\d+)/", stage.geom(geom).name))
+            geom: int(match[1])
+            for geom in range(stage.ngeom)
+            if (match := re.match(r"button_(\d+)/", stage.geom(geom).name))
         }
         with wp.ScopedDevice(device):
             self.model = mjw.put_model(stage, batch_sizes={"geom_rgba": self.worlds})
@@ -73,7 +75,9 @@ class Cameras:
             if getattr(state, name).size:
                 getattr(self.data, name).assign(getattr(state, name).numpy())
         if self.tinted:
-            self.colours[:, list(self.tinted)] = self.palette[state.button_states.numpy()[:, list(self.tinted.values())]]
+            self.colours[:, list(self.tinted)] = self.palette[
+                state.button_states.numpy()[:, list(self.tinted.values())]
+            ]
             self.model.geom_rgba.assign(self.colours)
 
     def _trace(self) -> None:

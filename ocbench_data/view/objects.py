@@ -112,8 +112,12 @@ def _bowling(spec: mujoco.MjSpec, task: Task) -> None:
 
 LOOKS = {
     "block": Looks(_blocks, View((1.945, 0, 0.748), 180, -20), View((1.123, -1.424, 0.748), 120, -20)),
-    "chamber": Looks(_chamber, View((1.447, 0, 1.069), 180, -38.8), View((1.294, 0.572, 1.069), 210, -38.8), (RED, WHITE)),
-    "switch": Looks(_switch, View((1.139, 0, 0.821), 180, -40), View((0.721, -0.725, 0.821), 120, -38.8), (BLUE, DARK_GREY, WHITE)),
+    "chamber": Looks(
+        _chamber, View((1.447, 0, 1.069), 180, -38.8), View((1.294, 0.572, 1.069), 210, -38.8), (RED, WHITE)
+    ),
+    "switch": Looks(
+        _switch, View((1.139, 0, 0.821), 180, -40), View((0.721, -0.725, 0.821), 120, -38.8), (BLUE, DARK_GREY, WHITE)
+    ),
     "hanoi": Looks(_hanoi, View((1.534, 0, 0.598), 180, -20), View((0.917, -1.068, 0.598), 120, -20)),
     "bowling": Looks(_bowling, View((2.151, 0, 0.823), 180, -20), View((1.226, -1.603, 0.823), 120, -20)),
 }

@@ -1,4 +1,4 @@
-"""Colours, and shapes that are only drawn. They are added to a scene of the renderer's own, so they cost physics nothing."""
+"""Colours, and shapes that are only drawn. They go in the renderer's own scene, so they cost physics nothing."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,13 @@ def grey(level: float) -> Colour:
 
 
 BLUE, RED, ORANGE, GREEN = (0.35, 0.55, 0.91), (0.96, 0.26, 0.33), (1, 0.69, 0.21), (0.06, 0.74, 0.21)
-PALE_BLUE, OFF_WHITE, WHITE, DARK_GREY, NEAR_BLACK = (0.6, 0.72, 0.94), (0.96, 0.965, 0.96), grey(0.9), grey(0.3), grey(0.15)
+PALE_BLUE, OFF_WHITE, WHITE, DARK_GREY, NEAR_BLACK = (
+    (0.6, 0.72, 0.94),
+    (0.96, 0.965, 0.96),
+    grey(0.9),
+    grey(0.3),
+    grey(0.15),
+)
 
 
 def reveal(shapes: Sequence[mujoco.MjsGeom], colour: Colour, name: str = "") -> None:

@@ -14,7 +14,7 @@ def plot_dataset(demos: Reader, path: Path) -> None:
     """Action histograms over the first two million steps; episode lengths and success per subtask over all."""
     figure = Figure(figsize=(14, 6.5), layout="constrained")
     figure.suptitle(f"{demos.task.name}: {len(demos):,} {demos.split} episodes", parse_math=False)
-    top, bottom = figure.subfigures(2, 1, height_ratios=(2, 3))
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 3)).flat
 
     actions = demos.read("action", 0, min(len(demos), int(np.searchsorted(demos.offsets("action"), HISTOGRAM_STEPS))))
     names = demos.features["action"].names or []
@@ -29,8 +29,12 @@ def plot_dataset(demos: Reader, path: Path) -> None:
     lengths.legend()
 
     segments = demos.segments
-    rates = segments.groupby(segments["subtask"] + np.where(segments["is_mistake"], "\n(mistake)", ""))["success"].agg(["mean", "size"])
-    bars = subtasks.bar(rates.index, 100 * rates["mean"], color=["C3" if "mistake" in name else "C0" for name in rates.index])
+    rates = segments.groupby(segments["subtask"] + np.where(segments["is_mistake"], "\n(mistake)", ""))["success"].agg(
+        ["mean", "size"]
+    )
+    bars = subtasks.bar(
+        rates.index, 100 * rates["mean"], color=["C3" if "mistake" in name else "C0" for name in rates.index]
+    )
     subtasks.bar_label(bars, [f"of {count:,}" for count in rates["size"]])
     subtasks.set(ylabel="subtasks that reach their own target [%]", ylim=(0, 108))
     figure.savefig(path, dpi=100)

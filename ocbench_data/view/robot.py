@@ -54,6 +54,6 @@ def dress_robot(spec: mujoco.MjSpec) -> None:
     for side in ("right", "left"):
         crank = (0, *np.subtract(coupler.hinge, driver.hinge))
         draw(spec.body(f"{side}_driver"), Geom.mjGEOM_CAPSULE, 0.007, grey(0.463), fromto=(0, 0, 0, *crank))
-        for link in FINGER[1:]:
-            reveal(spec.body(f"{side}_{link.name}").geoms, NEAR_BLACK)
+        for bar in FINGER[1:]:
+            reveal(spec.body(f"{side}_{bar.name}").geoms, NEAR_BLACK)
         reveal([spec.geom(f"{side}_{part}") for part in PADS], grey(0.5))

@@ -32,10 +32,25 @@ def _add_fixed_camera(spec: mujoco.MjSpec, name: str, view: View) -> None:
 
 
 def _add_surroundings(spec: mujoco.MjSpec) -> None:
-    sky = {"rgb1": (0.15, 0.18, 0.25), "rgb2": grey(0), "mark": Mark.mjMARK_RANDOM, "markrgb": grey(0.8), "random": 0.002}
-    spec.add_texture(name="sky", type=Texture.mjTEXTURE_SKYBOX, builtin=Builtin.mjBUILTIN_GRADIENT, width=512, height=512, **sky)
-    tiles = {"rgb1": (0.83, 0.835, 0.85), "rgb2": (0.765, 0.78, 0.80), "mark": Mark.mjMARK_CROSS, "markrgb": (0.66, 0.71, 0.8)}
-    spec.add_texture(name="tiles", type=Texture.mjTEXTURE_2D, builtin=Builtin.mjBUILTIN_CHECKER, width=1024, height=1024, **tiles)
+    sky = {
+        "rgb1": (0.15, 0.18, 0.25),
+        "rgb2": grey(0),
+        "mark": Mark.mjMARK_RANDOM,
+        "markrgb": grey(0.8),
+        "random": 0.002,
+    }
+    spec.add_texture(
+        name="sky", type=Texture.mjTEXTURE_SKYBOX, builtin=Builtin.mjBUILTIN_GRADIENT, width=512, height=512, **sky
+    )
+    tiles = {
+        "rgb1": (0.83, 0.835, 0.85),
+        "rgb2": (0.765, 0.78, 0.80),
+        "mark": Mark.mjMARK_CROSS,
+        "markrgb": (0.66, 0.71, 0.8),
+    }
+    spec.add_texture(
+        name="tiles", type=Texture.mjTEXTURE_2D, builtin=Builtin.mjBUILTIN_CHECKER, width=1024, height=1024, **tiles
+    )
     spec.add_material(name="table", rgba=[*grey(0.85), 1]).textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "tiles"
     table = spec.worldbody.geoms[0]
     table.group, table.material = 0, "table"

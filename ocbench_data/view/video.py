@@ -48,7 +48,9 @@ def drawn(cameras: Cameras, states: Mapping[str, np.ndarray]) -> Iterator[np.nda
             yield np.concatenate(views, axis=1)
 
 
-def with_timeline(picture: np.ndarray, segments: Sequence[Mapping[Any, Any]], step: int, length: int, ending: str) -> np.ndarray:
+def with_timeline(
+    picture: np.ndarray, segments: Sequence[Mapping[Any, Any]], step: int, length: int, ending: str
+) -> np.ndarray:
     """Add a bar of the subtasks, with mistakes in red, a cursor and a caption."""
     height, width = picture.shape[:2]
     canvas = Image.new("RGB", (width, height + BAR_HEIGHT), "#14161c")
@@ -57,7 +59,9 @@ def with_timeline(picture: np.ndarray, segments: Sequence[Mapping[Any, Any]], st
     caption = ending if step == length else ""
     for segment in segments:
         colour = MISTAKE_COLOUR if segment["is_mistake"] else SUBTASK_COLOURS.get(segment["subtask"], OTHER_COLOUR)
-        pen.rectangle((8 + segment["start"] * scale, height + 7, 8 + segment["stop"] * scale, height + 19), colour, "#14161c")
+        pen.rectangle(
+            (8 + segment["start"] * scale, height + 7, 8 + segment["stop"] * scale, height + 19), colour, "#14161c"
+        )
         if segment["start"] <= step < segment["stop"]:
             caption = segment["subtask"] + " (mistake)" * segment["is_mistake"]
     pen.line((8 + step * scale, height + 3, 8 + step * scale, height + 23), "white", 2)
@@ -70,9 +74,15 @@ def episode_frames(demos: Reader, index: int, *, speed: float = 1, resolution: i
     rows = demos.episode(index, images="qpos" not in demos.features)
     length, ending = len(rows["action"]), demos.episodes["outcome"].iloc[index]
     if "qpos" in rows:
-        states = {name: np.vstack([rows[name], rows.get(f"final.{name}", rows[name][-1])]) for name in DRAWN_FIELDS if name in rows}
+        states = {
+            name: np.vstack([rows[name], rows.get(f"final.{name}", rows[name][-1])])
+            for name in DRAWN_FIELDS
+            if name in rows
+        }
         steps = [*range(0, length, max(1, round(speed * demos.task.fps / VIDEO_FPS))), length]
-        pictures = drawn(Cameras(get_task(demos.task.name), STATES_PER_PASS, resolution), {k: v[steps] for k, v in states.items()})
+        pictures = drawn(
+            Cameras(get_task(demos.task.name), STATES_PER_PASS, resolution), {k: v[steps] for k, v in states.items()}
+        )
     elif IMAGE_KEYS[0] in rows:
         steps = list(range(0, length, demos.features[IMAGE_KEYS[0]].interval))
         pictures = iter(np.concatenate([rows[key] for key in IMAGE_KEYS], axis=2))
@@ -100,7 +110,9 @@ class Film:
         self.shots: list[dict[str, np.ndarray]] = []
 
     def shoot(self, sim: Simulation) -> None:
-        self.shots.append({name: getattr(sim.state, name).numpy()[: self.worlds].copy() for name in (*DRAWN_FIELDS, "step")})
+        self.shots.append(
+            {name: getattr(sim.state, name).numpy()[: self.worlds].copy() for name in (*DRAWN_FIELDS, "step")}
+        )
 
     def save(self, folder: Path) -> None:
         cameras = Cameras(self.task, STATES_PER_PASS)

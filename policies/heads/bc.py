@@ -3,9 +3,8 @@
 from math import prod
 
 import torch.nn.functional as F
-from torch import Tensor, nn
-
 from ocbench_policies.networks import ResMLP
+from torch import Tensor, nn
 
 
 class Head(nn.Module):

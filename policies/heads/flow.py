@@ -4,9 +4,8 @@ from math import prod
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-
 from ocbench_policies.networks import ResMLP
+from torch import Tensor, nn
 
 EULER_STEPS = 10
 

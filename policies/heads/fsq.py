@@ -1,13 +1,12 @@
-"""Finite scalar quantisation: a state-conditional autoencoder turns a chunk into tokens, which are predicted in turn."""
+"""Finite scalar quantisation: a state-conditional autoencoder turns a chunk into tokens, predicted in turn."""
 
 from math import prod
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange, repeat
-from torch import Tensor, nn
-
 from ocbench_policies.networks import ResMLP
+from torch import Tensor, nn
 
 TOKENS, LEVELS = 4, (8, 5, 5, 5)
 
@@ -37,7 +36,9 @@ class Head(nn.Module):
         return 2 * digits / (self.levels - 1) - 1
 
     def decode(self, features: Tensor, digits: Tensor) -> Tensor:
-        return self.decoder(torch.cat([features, self.centred(digits).flatten(1)], dim=1)).unflatten(1, self.chunk_shape)
+        return self.decoder(torch.cat([features, self.centred(digits).flatten(1)], dim=1)).unflatten(
+            1, self.chunk_shape
+        )
 
     def logits(self, features: Tensor, digits: Tensor, positions: slice = slice(None)) -> Tensor:
         """For each position, the odds of its token given the tokens before it."""

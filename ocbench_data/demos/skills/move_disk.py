@@ -88,7 +88,9 @@ def move_disk(me: wp.ref[Actor]) -> None:
     elif held:
         low = at_height(rest, PEG_HEIGHT - 0.02)
         tolerance = wp.where(threading, HALF_HOLE, 0.005)
-        resume_approach(me, wp.vec3i(lined_up, threaded, opened), low, threading or wp.abs(turn) < 0.1, tolerance, clear - 0.015)
+        resume_approach(
+            me, wp.vec3i(lined_up, threaded, opened), low, threading or wp.abs(turn) < 0.1, tolerance, clear - 0.015
+        )
     elif me.manner.resuming:
         ready = wp.abs(askew) < 0.1 and closure(me.state, me.w) < 0.3
         resume_approach(me, wp.vec3i(hover, descent, closed), grasp, ready, 0.012, PEG_HEIGHT + 0.03)

@@ -12,7 +12,11 @@ from ocbench_data.sim.state import closure
 
 
 def button_target(subtask: np.void) -> dict[str, object]:
-    return {"button": subtask["item"], "button_state": int(subtask["details"][0]), "button_top_pos": subtask["position"]}
+    return {
+        "button": subtask["item"],
+        "button_state": int(subtask["details"][0]),
+        "button_top_pos": subtask["position"],
+    }
 
 
 @wp.func
@@ -56,4 +60,6 @@ def press(me: wp.ref[Actor], resting_closure: float) -> None:
 
     if me.manner.resuming:
         ready = closure(me.state, me.w) > 0.9 and not has(me.state.marks[me.w], me.mind.subtask.item)
-        resume_approach(me, wp.vec3i(hover, push, wp.where(ready, push, hover)), lifted(top, -0.025), ready, 0.008, top[2] + 0.035)
+        resume_approach(
+            me, wp.vec3i(hover, push, wp.where(ready, push, hover)), lifted(top, -0.025), ready, 0.008, top[2] + 0.035
+        )

@@ -37,7 +37,9 @@ def hover_over(me: wp.ref[Actor], handle: Handle, point: wp.vec3, axis: wp.vec3,
 def slide(me: wp.ref[Actor], handle: Handle, start: wp.vec3, goal: wp.vec3, axis: wp.vec3) -> None:
     """Move the grasp point from `start` along `axis` to `goal`."""
     end = goal + axis * wp.sign(wp.dot(goal - start, axis)) * vary(me, handle.overshoot[0], handle.overshoot[1])
-    askew = wrapped(wp.atan2(axis[1], axis[0]) + wp.half_pi - yaw_of(me.gripper.q), wp.pi)  # the jaws close along the axis
+    askew = wrapped(
+        wp.atan2(axis[1], axis[0]) + wp.half_pi - yaw_of(me.gripper.q), wp.pi
+    )  # the jaws close along the axis
     yaw = yaw_of(me.gripper.q) + askew + jitter(me, 0.08)
     if sometimes(me, 0.15) and not me.manner.resuming:
         yaw += wp.pi
@@ -54,7 +56,9 @@ def slide(me: wp.ref[Actor], handle: Handle, start: wp.vec3, goal: wp.vec3, axis
     for leg in range(1, legs):
         share = float(leg) / float(legs) + jitter(me, 0.08)
         position = wp.lerp(start, end, share) + side * jitter(me, 0.005)
-        rotation = downwards(wp.lerp(yaw, end_yaw, share) + jitter(me, 0.04), wp.lerp(tilt, end_tilt, share) + lean(me, 0.02))
+        rotation = downwards(
+            wp.lerp(yaw, end_yaw, share) + jitter(me, 0.04), wp.lerp(tilt, end_tilt, share) + lean(me, 0.02)
+        )
         go(me, 0.5, lifted(position, vary(me, handle.pull_height[0], handle.pull_height[1])), rotation, SHUT, PASS)
     pulled = go(me, 0.5, end, downwards(end_yaw, end_tilt), SHUT, STOP)
     stay(me, vary(me, 0.3, 0.7), OPEN)

@@ -2,9 +2,17 @@
 
 import warp as wp
 
-from ocbench_data.demos.actor import NOTHING, Actor, Subtask, errs, make_subtask, mistaken, no_subtask
+from ocbench_data.demos.actor import Actor, Subtask, errs, make_subtask, mistaken, no_subtask
 from ocbench_data.demos.skills.pick_and_place import pick_and_place
-from ocbench_data.demos.strategies.towers import CUBE, CUBE_KIND, adopt_tower, cube_at, held_cube, is_at, next_storey, promote
+from ocbench_data.demos.strategies.towers import (
+    CUBE,
+    CUBE_KIND,
+    adopt_tower,
+    cube_at,
+    held_cube,
+    is_at,
+    next_storey,
+)
 from ocbench_data.demos.strategy import Strategy
 from ocbench_data.sim.geometry import at_height, ground_distance, lifted
 from ocbench_data.sim.rng import chance, has, inside, one_of, shuffled, uniform
@@ -63,7 +71,12 @@ def next_placement(me: wp.ref[Actor]) -> Subtask:
     for other in range(me.setup.size):
         offset = cube_at(me, other) - goal
         in_the_way = ground_distance(offset, wp.vec3()) < HALF_EDGE and wp.abs(offset[2]) < HALF_EDGE
-        if other != cube and in_the_way and has(uncovered_cubes(me), other) and not is_at(me, other, goal_of(me.setup, other)):
+        if (
+            other != cube
+            and in_the_way
+            and has(uncovered_cubes(me), other)
+            and not is_at(me, other, goal_of(me.setup, other))
+        ):
             return make_subtask(CUBE, wp.where(held >= 0, held, other), spot, uniform(me.rng, 0.0, wp.tau))
     return make_subtask(CUBE, cube, goal, 0.0)
 

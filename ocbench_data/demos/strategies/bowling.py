@@ -3,9 +3,18 @@
 import numpy as np
 import warp as wp
 
-from ocbench_data.demos.actor import Actor, Aim, Subtask, jitter, lean, make_subtask, vary
+from ocbench_data.demos.actor import Actor, Aim, Subtask, jitter, make_subtask, vary
 from ocbench_data.demos.strategy import Strategy, SubtaskKind, never
-from ocbench_data.sim.geometry import at_height, downwards, ground_distance, heading, leftwards, shortened, wrapped, yaw_of
+from ocbench_data.sim.geometry import (
+    at_height,
+    downwards,
+    ground_distance,
+    heading,
+    leftwards,
+    shortened,
+    wrapped,
+    yaw_of,
+)
 from ocbench_data.sim.state import body_position, closure
 from ocbench_data.tasks.bowling import BALL, HEAD_PIN, ball_velocity
 
@@ -78,12 +87,17 @@ def plan(me: wp.ref[Actor]) -> None:
         return
     gap = wp.dot(push.position - pinch, forwards(push))
     in_lane = wp.abs(wp.dot(push.position - pinch, leftwards(forwards(push)))) < 0.05
-    if push.position[1] > LAST_LINE or pinch[1] >= LAST_LINE - 0.001 and ball_velocity(me.state, me.w)[1] > 0.1:
+    if push.position[1] > LAST_LINE or (pinch[1] >= LAST_LINE - 0.001 and ball_velocity(me.state, me.w)[1] > 0.1):
         me.mind.leg = WATCH
     elif pinch[2] < push.details[HEIGHT] + 0.012 and gap > 0.0 and in_lane:
         me.mind.leg = wp.where(gap > 0.06 and ball_velocity(me.state, me.w)[1] < 0.05, CREEP, PUSH)
-        me.mind.clock = wp.where(me.mind.leg == PUSH, push.details[RAMP] * (0.3 + 2.0 * ball_velocity(me.state, me.w)[1]), 0.0)
-    elif ground_distance(pinch, starting_spot(push)) < 0.02 and wp.abs(wrapped(push.yaw - yaw_of(me.gripper.q), wp.tau)) < 0.15:
+        me.mind.clock = wp.where(
+            me.mind.leg == PUSH, push.details[RAMP] * (0.3 + 2.0 * ball_velocity(me.state, me.w)[1]), 0.0
+        )
+    elif (
+        ground_distance(pinch, starting_spot(push)) < 0.02
+        and wp.abs(wrapped(push.yaw - yaw_of(me.gripper.q), wp.tau)) < 0.15
+    ):
         me.mind.leg = LOWER
 
 
@@ -107,7 +121,9 @@ def control(me: wp.ref[Actor]) -> Aim:
         done = me.mind.clock >= 25.0
     elif phase == PUSH:
         offset = forwards(push) * wp.min(details[LEAD] * wp.min(me.mind.clock / details[RAMP], 1.0), 0.045)
-        tilt += wp.vec2(details[TILT_DRIFT], details[TILT_DRIFT + 1]) * wp.smoothstep(0.0, details[STEPS], me.mind.clock)
+        tilt += wp.vec2(details[TILT_DRIFT], details[TILT_DRIFT + 1]) * wp.smoothstep(
+            0.0, details[STEPS], me.mind.clock
+        )
         done = pinch[1] >= LAST_LINE - 0.001 or me.mind.clock >= details[STEPS]
     if done:
         me.mind.leg = phase + 1

@@ -8,7 +8,16 @@ from ocbench_data.demos.plan import OPEN
 from ocbench_data.demos.skills.pick_and_place import pick_and_place
 from ocbench_data.demos.skills.press import button_target, flip, is_flipped, press
 from ocbench_data.demos.skills.slide import Handle, has_hold_of, slide
-from ocbench_data.demos.strategies.towers import CUBE, CUBE_KIND, adopt_tower, cube_at, held_cube, is_at, next_storey, promote
+from ocbench_data.demos.strategies.towers import (
+    CUBE,
+    CUBE_KIND,
+    adopt_tower,
+    cube_at,
+    held_cube,
+    is_at,
+    next_storey,
+    promote,
+)
 from ocbench_data.demos.strategy import Strategy, SubtaskKind
 from ocbench_data.sim.geometry import at_height
 from ocbench_data.sim.rng import chance, has, inside, one_of, shuffled, spread, uniform
@@ -179,7 +188,9 @@ def plan(me: wp.ref[Actor]) -> None:
     else:
         handle = Handle(wp.vec2(0.09, 0.14), wp.vec2(0.015, 0.04), 0.015, wp.vec2(-0.003, 0.006), wp.vec2())
         if slider == WINDOW:
-            handle = Handle(wp.vec2(0.05, 0.09), wp.vec2(0.012, 0.035), 0.012, wp.vec2(-0.005, 0.005), wp.vec2(0.04, 0.08))
+            handle = Handle(
+                wp.vec2(0.05, 0.09), wp.vec2(0.012, 0.035), 0.012, wp.vec2(-0.005, 0.005), wp.vec2(0.04, 0.08)
+            )
         start = grasp_point(me, slider, slide_of(me, slider))
         goal = grasp_point(me, slider, me.mind.subtask.details[0])
         slide(me, handle, start, goal, chamber.slide_axis(me.state, me.w, slider))

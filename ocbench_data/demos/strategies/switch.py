@@ -114,5 +114,11 @@ def plan(me: wp.ref[Actor]) -> None:
 
 
 STRATEGY = Strategy(
-    (SubtaskKind("button", button_target),), choose, plan, is_flipped, intend, patience=8.2, mistake_probability=(0.2, 1.0)
+    (SubtaskKind("button", button_target),),
+    choose,
+    plan,
+    is_flipped,
+    intend,
+    patience=8.2,
+    mistake_probability=(0.2, 1.0),
 )

@@ -1,0 +1,45 @@
+"""`ocb-study`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocbench_policies.studies import SCALES, STUDIES, Name, Scale
+from tyro.conf import Positional
+
+from ocbench_data import get_task
+from ocbench_data.cli.command import command
+from ocbench_data.errors import require_within
+
+
+@dataclass(frozen=True)
+class Config:
+    """Repeat a finding of the paper: generate its data, train its grid, and write a CSV and a plot. It resumes."""
+
+    study: Positional[Name]
+    scale: Scale | None = None
+    """Default: paper on a GPU and small on a CPU. tiny only shows that everything runs."""
+    tasks: tuple[str, ...] | None = None
+    """Default: the paper's."""
+    seeds: int = 2
+    out: Path | None = None
+    """Default: studies/STUDY-SCALE."""
+
+
+@command(Config)
+def main(config: Config) -> None:
+    study = STUDIES[config.study]
+    tasks = [get_task(task).name for task in config.tasks or study.tasks]
+    require_within("seeds", config.seeds, 1, 1000)
+    import torch
+    from ocbench_policies.study_runner import final_table, plot_study, run_grid
+
+    scale = config.scale or ("paper" if torch.cuda.is_available() else "small")
+    root = (config.out or Path("studies", f"{config.study}-{scale}")).expanduser()
+    table = run_grid(study, SCALES[scale], tasks, config.seeds, root)
+    if os.environ.get("RANK", "0") == "0":
+        summary = final_table(study, table)
+        table.to_csv(root / "results.csv", index=False)
+        summary.to_csv(root / "summary.csv")
+        plot_study(study, table, root / "plot.png")
+        print(f"{summary.to_string(float_format='%.3f')}\nwrote results.csv, summary.csv and plot.png in {root}")

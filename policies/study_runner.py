@@ -1,0 +1,90 @@
+"""Running a study's grid, and drawing what comes of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from ocbench_policies.config import TrainConfig
+from ocbench_policies.metrics import read_metrics
+from ocbench_policies.studies import Settings, Study
+from ocbench_policies.trainer import AVERAGED_EVALUATIONS, train
+
+from ocbench_data import GenerationConfig, Knobs, generate_dataset, get_task
+from ocbench_data.tasks.catalogue import Task
+
+
+def run_grid(study: Study, scale: Settings, tasks: Sequence[str], seeds: int, root: Path) -> pd.DataFrame:
+    """Train what has not been trained, and return a row for each evaluation of each run."""
+    rows: list[dict[str, Any]] = []
+    for task in map(get_task, tasks):
+        for variant, settings in study.variants.items():
+            for seed in range(seeds):
+                folder = root / task.name / f"{variant.replace(',', '').replace(' ', '-')}-{seed}"
+                train(_prepare(study, task, scale | settings | {"seed": seed, "out": folder}, root))
+                rows += [{"task": task.name, "variant": variant, "seed": seed, **row} for row in read_metrics(folder)]
+    table = pd.DataFrame(rows)
+    if "mean_return" in table:  # the paper gives bowling's score in place of its success
+        by_return = table["task"].map(lambda name: get_task(name).scored_by_return)
+        table.loc[by_return, "success_rate"] = table.loc[by_return, "mean_return"]
+    return table
+
+
+def _prepare(study: Study, task: Task, settings: Settings, root: Path) -> TrainConfig:
+    """A run's config, with its data generated."""
+    knobs, growth, widen = (
+        Knobs(markovian=settings.pop("markovian", False)),
+        settings.pop("growth", None),
+        settings.pop("widen", 1),
+    )
+    config = TrainConfig(task=task.name, test_mse="test_mse" in study.metrics, **settings)
+    config = replace(config, width=max(8, round((config.with_preset(task, on_gpu=False).width or 0) * widen)))
+    if study.streaming and config.preset == "paper" and not task.visual:
+        return replace(config, streaming=True, knobs=knobs)
+    data_seed = config.seed if growth else 0  # where the dataset is what is studied, each run draws its own
+    base = config.episodes or task.paper.episodes
+    data = root / "data" / f"{task.name}{'-markovian' * knobs.markovian}-{data_seed}"
+    episodes = base * (growth or 1)
+    generate_dataset(
+        GenerationConfig(
+            task=task.name,
+            episodes=episodes,
+            val_episodes=min(-(-base // 10), 1000),
+            out=data,
+            seed=data_seed,
+            knobs=knobs,
+        )
+    )
+    return replace(config, data=str(data), episodes=episodes)
+
+
+def final_table(study: Study, table: pd.DataFrame) -> pd.DataFrame:
+    """As in Tables 6 and 7: each run's last five evaluations averaged, then the mean and deviation over seeds."""
+    last = table.groupby(["task", "variant", "seed"], sort=False).tail(AVERAGED_EVALUATIONS)
+    runs = last.groupby(["task", "variant", "seed"], sort=False)[list(study.metrics)].mean()
+    summary = runs.groupby(["task", "variant"], sort=False).agg(["mean", "std"])
+    return summary.set_axis(summary.columns.map("_".join), axis=1)
+
+
+def plot_study(study: Study, table: pd.DataFrame, path: Path) -> None:
+    """A panel per task and metric. Bands are 95% intervals over seeds, or for one seed's success over its episodes."""
+    tasks = table["task"].unique()
+    figure = Figure(figsize=(max(5.5, 4 * len(study.metrics)), 3.2 * len(tasks) + 0.4), layout="constrained")
+    figure.suptitle(study.title)
+    for task, panels in zip(tasks, figure.subplots(len(tasks), len(study.metrics), squeeze=False), strict=True):
+        for metric, axes in zip(study.metrics, panels, strict=True):
+            for variant, runs in table[table["task"] == task].groupby("variant", sort=False):
+                by_step = runs.groupby("step")
+                mean, margin = by_step[metric].mean(), 1.96 * np.nan_to_num(by_step[metric].sem())
+                low, high = mean - margin, mean + margin
+                if metric == "success_rate" and runs["seed"].nunique() == 1 and not get_task(task).scored_by_return:
+                    low, high = by_step["success_low"].mean(), by_step["success_high"].mean()
+                axes.plot(mean.index, mean, marker="o", markersize=3, label=variant)
+                axes.fill_between(mean.index, low, high, alpha=0.2)
+            axes.set(title=task, xlabel="gradient steps", ylabel=metric.replace("_", " "))
+        panels[0].set_ylim(-0.02, 1.02)
+    figure.axes[0].legend(fontsize="small")
+    figure.savefig(path, dpi=110)

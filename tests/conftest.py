@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from helpers import generate
+from hub_stand_in import StandIn
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # only the subprocesses that are given a stand-in may talk to a Hub
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch(tmp_path_factory):
+    os.environ["OCBENCH_SCRATCH"] = str(tmp_path_factory.mktemp("scratch"))
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def blocks(tmp_path_factory):
+    """A small real dataset, with mistakes in it. Tests must not change it."""
+    return generate(tmp_path_factory.mktemp("blocks") / "data", episodes=12, val_episodes=3, mistake_probability=0.3)
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with StandIn() as server:
+        server.environment |= {"HF_HOME": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0"}
+        yield server
+        server.shutdown()

@@ -1,0 +1,95 @@
+import os
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+
+from ocbench_data import GenerationConfig, Knobs, generate_dataset, load_dataset
+from ocbench_data.generate.job import plan_team
+from ocbench_data.generate.stream import Ticket
+from ocbench_data.outcome import Outcome
+from ocbench_data.store.episode import Episode
+from ocbench_data.store.manifest import Feature, Manifest, TaskInfo
+from ocbench_data.store.parts import STEP_FEATURES
+from ocbench_data.store.writer import Writer, describe_dataset
+
+LITE = "block-lite-single-task1"
+BIN = Path(sys.executable).parent
+REPO = Path(__file__).parents[1]
+FIXTURES = REPO / "tests" / "fixtures"
+
+
+def config_of(task=LITE, **options):
+    knobs = {knob.name: options.pop(knob.name) for knob in fields(Knobs) if knob.name in options}
+    return GenerationConfig(task=task, knobs=Knobs(**knobs), **{"workers": 1, "backend": "mujoco", **options})
+
+
+def generate(out, task=LITE, **options):
+    generate_dataset(config_of(task, out=out, **{"val_episodes": 0, **options}))
+    return out
+
+
+def demonstrate(task, count, **options):
+    """Episodes in memory, in order."""
+    team = plan_team(config_of(task, **options), count)
+    made = dict(team.run(Ticket("train", index) for index in range(count)))
+    return [made[ticket] for ticket in sorted(made)]
+
+
+def numbered_episode(index, length, outcome):
+    """Every number says which episode and step it belongs to."""
+    steps = 1000 * index + np.arange(length + 1, dtype=np.float32)
+    middle = length // 2
+    labels = {"success": True, "return": 0.0, "target.block": index}
+    return Episode(
+        states={"observation.state": np.stack([steps, -steps], axis=1)},
+        action=np.tile(steps[:-1, None] + 0.5, 7),
+        reward=steps[:-1] + 0.25,
+        outcome=outcome,
+        segments=[
+            {"start": 0, "stop": middle, "subtask": "button", "is_mistake": index % 2 == 1, **labels},
+            {"start": middle, "stop": length, "subtask": "cube", "is_mistake": False, **labels},
+        ],
+    )
+
+
+def write_numbered(root, lengths, part_size=3):
+    """A dataset in which every third episode ran out of time."""
+    features = {"observation.state": Feature("float32", [2], ["a", "b"], final=True), "action": Feature("float32", [7])}
+    task = TaskInfo("toy", "Count.", 10, 999, 3, False)
+    writer = Writer(root, Manifest(task, {}, features | STEP_FEATURES, {"target.block": "int"}))
+    episodes = [
+        numbered_episode(i, n, Outcome.TIMEOUT if i % 3 == 2 else Outcome.SUCCESS) for i, n in enumerate(lengths)
+    ]
+    for first in range(0, len(episodes), part_size):
+        writer.stage("train", first, episodes[first : first + part_size])
+    assert writer.commit({"train": len(episodes), "val": 0})
+    describe_dataset(root)
+    return root
+
+
+def assert_same_episodes(first, second, split="train", count=None):
+    a, b = (load_dataset(root, split, episodes=count) for root in (first, second))
+    assert a.episodes.equals(b.episodes)
+    assert a.segments.to_json() == b.segments.to_json()
+    for key, feature in a.features.items():
+        for final in {False, feature.final}:
+            assert a.read(key, 0, len(a), final=final).tobytes() == b.read(key, 0, len(b), final=final).tobytes()
+
+
+def run(command, *arguments, env=None, cwd=None, check=True):
+    """Run an installed command, or `python`."""
+    words = [BIN / command, *map(str, arguments)]
+    done = subprocess.run(words, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd, timeout=600)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def refusal(command, *arguments, **options):
+    """The one line with which a command refuses."""
+    done = run(command, *arguments, check=False, **options)
+    lines = done.stderr.strip().splitlines()
+    assert done.returncode != 0 and len(lines) == 1, done.stderr
+    return lines[0]

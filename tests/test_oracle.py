@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+from helpers import demonstrate
+
+from ocbench_data import BatchedEnv, Oracle, UsageError
+
+
+def follow(env, oracle, length):
+    """The mean return of following the oracle to the end."""
+    returns = 0
+    for _ in range(0, env.task.step_limit, length):
+        for action in torch.from_numpy(oracle.chunk(env.get_state(), length)).unbind(1):
+            step = env.step(action)
+            returns += step.reward
+        if (step.terminated | step.truncated).all():
+            break
+    return float(returns.mean())
+
+
+@pytest.mark.parametrize("length", [1, 25])
+def test_the_oracle_finishes_from_states_that_a_noisy_policy_reached(length):
+    task, count, rng = "block-single-task1", 40, np.random.default_rng(0)
+    env, oracle = BatchedEnv(task, count, backend="mujoco", autoreset=False, sleep=True), Oracle(task, backend="mujoco")
+    env.reset(0)
+    stops, reached = rng.integers(20, 400, count), env.get_state()
+    for t in range(stops.max()):
+        if t % 10 == 0:
+            noise = rng.normal(0, (0.1, 0.1, 0.1, 0.05, 0.05, 0.2, 0.5), (count, 7))
+        step = env.step(torch.from_numpy(oracle.action(env.get_state()) + noise))
+        live = (t < stops) & ~step.terminated.numpy()
+        for name, rows in env.get_state().items():
+            reached[name][live] = rows[live]
+    env.set_state({name: reached[name] for name in ("qpos", "qvel", "touch")})
+    assert follow(env, oracle, length) >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("task", "least"),
+    [
+        ("block-lite-double-task2", 0.75),
+        ("chamber-lite-easy-task2", 0.5),
+        ("switch-lite-4x4-task2", 0.75),
+        ("hanoi-lite-double-task2", 0.75),
+        ("bowling-task1", 0.1),
+    ],
+)
+def test_the_oracle_solves_every_family(task, least):
+    env = BatchedEnv(task, 4, backend="mujoco", autoreset=False, sleep=True)
+    env.reset(0)
+    assert follow(env, Oracle(task, backend="mujoco"), 1) >= least
+
+
+def test_asking_disturbs_nothing():
+    asked, alone = (BatchedEnv("hanoi-lite-single-task2", 2, backend="mujoco") for _ in range(2))
+    oracle = Oracle(asked.task, backend="mujoco")
+    for env in (asked, alone):
+        env.reset(0)
+    for _ in range(30):
+        action = torch.from_numpy(oracle.chunk(asked.get_state())[:, 0])
+        assert torch.equal(asked.step(action).observation, alone.step(action).observation)
+
+
+def test_rows_of_a_dataset_are_states_and_observations_are_not():
+    (episode,) = demonstrate("chamber-lite-easy-task1", 1)
+    oracle = Oracle("chamber-lite-easy-task1", backend="mujoco")
+    assert oracle.chunk({key: rows[:5] for key, rows in episode.states.items()}).shape == (5, 3, 7)
+    assert oracle.action({key: rows[0] for key, rows in episode.states.items()}).shape == (7,)
+    with pytest.raises(UsageError, match="simulator states"):
+        oracle.action(episode.states["observation.state"])
+    with pytest.raises(UsageError, match="button_states"):
+        oracle.action({key: episode.states[key] for key in ("qpos", "qvel")})

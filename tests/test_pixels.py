@@ -1,0 +1,99 @@
+import av
+import mujoco
+import numpy as np
+import pytest
+from helpers import LITE, generate, refusal, run
+from PIL import Image
+
+from ocbench_data import BatchedEnv, ChunkDataset, DatasetError, get_task, load_dataset
+from ocbench_data.generate.config import ImageConfig
+from ocbench_data.store.manifest import IMAGE_KEYS, Manifest
+from ocbench_data.view.cameras import Cameras
+from ocbench_data.view.stage import build_stage
+
+SMALL = ImageConfig(resolution=32)
+
+
+@pytest.fixture(scope="module")
+def visual(tmp_path_factory):
+    return generate(tmp_path_factory.mktemp("visual"), f"visual-{LITE}", episodes=12, val_episodes=1, images=SMALL)
+
+
+def pixel_of(task, state, camera, point, size=224):
+    """Where a pinhole camera sees a point, with the camera posed by MuJoCo itself."""
+    model = build_stage(get_task(task))
+    data = mujoco.MjData(model)
+    data.qpos = state["qpos"][0]
+    mujoco.mj_forward(model, data)
+    x, y, z = data.cam_xmat[camera].reshape(3, 3).T @ (point - data.cam_xpos[camera])
+    focal = size / 2 / np.tan(np.radians(model.cam_fovy[camera]) / 2)
+    return int(size / 2 + focal * y / z), int(size / 2 - focal * x / z)
+
+
+def test_a_block_has_its_colour_at_its_projected_pixel_in_each_camera():
+    task, red = "visual-block-double-task1", np.array([0.36, 0.15, 0.03])
+    state = {
+        "qpos": np.r_[-1.57, -1.57, 1.57, -1.57, -1.57, np.zeros(9), 0.6, -0.4, 0.03, 1, 0, 0, 0, red, 1, 0, 0, 0][None]
+    }
+    for camera, image in enumerate(Cameras(get_task(task)).draw(state)[0]):
+        r, g, b = image[pixel_of(task, state, camera, red)].astype(float)
+        assert r > 2 * g and r > 1.8 * b
+
+
+def test_buttons_show_their_state():
+    task = "visual-switch-3x3-task2"
+    env = BatchedEnv(task, 1, backend="mujoco")
+    state = {name: rows.copy() for name, rows in env.sim.stored_state().items()}
+    state["qpos"][0, :6] = (0, -1.57, 1.57, -1.57, -1.57, 0)  # the arm out of the way
+    state["button_states"][0, 6:] = (0, 1, 2)
+    front = env.set_state(state)[0, 0].numpy().astype(int)
+    blue, dark, absent = (front[pixel_of(task, state, 0, np.array([0.525, y, 0.125]))] for y in (-0.1, 0, 0.1))
+    assert blue[2] > blue[0] + 60 and dark.max() < 130 and np.ptp(dark) < 10
+    assert not np.array_equal(absent, dark) and np.ptp(absent) < 30
+
+
+def test_locks_and_a_block_in_the_shut_drawer_can_be_seen():
+    env = BatchedEnv("visual-chamber-easy-task3", 1, backend="mujoco")
+    images = env.reset(1)[0, :2].int()
+    state = {name: rows.copy() for name, rows in env.sim.stored_state().items()}
+    state["button_states"][0, 0], state["qpos"][0, 16] = 1, -1
+    changed = images[(env.set_state(state)[0, :2] != images).any(-1)]
+    assert (changed[:, 0] > 2 * changed[:, 1]).sum() > 40  # the red cap and handle
+    assert (changed[:, 2] > 1.8 * changed[:, 0]).sum() > 20  # the blue block
+
+
+def test_stored_and_served_frames_are_drawings_of_the_stored_states(visual):
+    demos = load_dataset(visual)
+    cameras, chunks = Cameras(get_task(LITE), resolution=32), ChunkDataset(demos, history=2, success=None)
+    episodes = list(demos)
+    for episode in episodes:
+        fresh = cameras.draw({"qpos": np.vstack([episode["qpos"][::3], episode["final.qpos"]])})
+        for camera, key in enumerate(IMAGE_KEYS):
+            assert np.array_equal(episode[key], fresh[:-1, camera])
+            assert np.array_equal(episode[f"final.{key}"], fresh[-1, camera])
+    assert len(chunks) > 256  # more than one shard
+    for sample in chunks:
+        episode, step = episodes[sample["episode_index"]], int(sample["frame_index"])
+        assert step % 3 == 0 and sample["action"][0].equal(episode["action"][step])
+        assert sample[IMAGE_KEYS[1]].equal(episode[IMAGE_KEYS[1]][[max(step // 3 - 1, 0), step // 3]])
+
+
+def test_images_added_afterwards_are_the_same(visual, tmp_path):
+    generate(tmp_path, episodes=12, val_episodes=1)
+    run("ocb-render", tmp_path, "--resolution", 32, "--workers", 2, "--device", "cpu")
+    assert Manifest.load(tmp_path) == Manifest.load(visual)
+    with pytest.raises(DatasetError, match="resolution 32"):
+        generate(tmp_path, f"visual-{LITE}", episodes=12, images=ImageConfig(resolution=64))
+
+
+def test_videos_and_plots(blocks, tmp_path):
+    length = load_dataset(blocks).episodes["length"][1]
+    run("ocb-view", blocks, "--episode", 1, "--resolution", 48, cwd=tmp_path)
+    with av.open(str(tmp_path / f"{LITE}-train-1.mp4")) as video:
+        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    assert len(frames) == length + 1 and frames[0].shape == (48 + 44, 3 * 48, 3)
+    run("ocb-view", blocks, "--episode", 1, "--resolution", 48, "--speed", 10, "--out", tmp_path / "a.gif")
+    assert Image.open(tmp_path / "a.gif").n_frames == -(-length // 10) + 1
+    run("ocb-info", blocks, "--plots", cwd=tmp_path)
+    assert np.asarray(Image.open(tmp_path / "data-plots.png")).std() > 10
+    assert "episodes 0 to 11" in refusal("ocb-view", blocks, "--episode", 12)

@@ -1,0 +1,70 @@
+"""The robot against the benchmark's figures, and our kinematics against MuJoCo's."""
+
+import mujoco
+import numpy as np
+import pytest
+
+from ocbench_data.sim.robot import ARM
+from ocbench_data.tasks.simulation import Simulation
+
+PINCH, CLOSURE, TOUCH = slice(12, 15), 17, 18
+
+
+def at_home(task="block-single-task1", block=(0.3, -0.4, 0.03)):
+    sim = Simulation(task, 1, backend="mujoco")
+    qpos = np.r_[[link.home for link in ARM], np.zeros(8), block, 1, 0, 0, 0]
+    sim.set_state({"qpos": qpos[None], "qvel": np.zeros((1, 20))})
+    return sim
+
+
+def hold(sim, steps, gripper=0.0, joint=0.0):
+    sim.io.action.assign(np.float32([[joint, 0, 0, 0, 0, 0, gripper]]))
+    for _ in range(steps):
+        sim.step()
+    return sim.io.observation.numpy()[0].copy()
+
+
+def test_pinch_pose_agrees_with_mujoco():
+    sim = Simulation("block-single-task1", 32, backend="mujoco")
+    state = sim.stored_state()
+    state["qpos"][:, :6] = np.random.default_rng(0).uniform(-3, 3, (32, 6))
+    sim.set_state(state)
+    data = mujoco.MjData(sim.model)
+    for qpos, observation in zip(state["qpos"], sim.io.observation.numpy(), strict=True):
+        data.qpos = qpos
+        mujoco.mj_kinematics(sim.model, data)
+        flange = data.body("wrist_3")
+        rotation = flange.xmat.reshape(3, 3)
+        np.testing.assert_allclose(
+            observation[PINCH] / 10 + (0.425, 0, 0), flange.xpos + rotation @ (0, 0, -0.2558), atol=1e-5
+        )
+        np.testing.assert_allclose(observation[15:17], rotation[:2, 0] / np.linalg.norm(rotation[:2, 0]), atol=1e-4)
+
+
+def test_start_poses_fill_the_start_box_pointing_down():
+    sim = Simulation("block-single-task1", 500, backend="mujoco")
+    sim.reset(np.arange(500))
+    observation = sim.io.observation.numpy()
+    pinch = observation[:, PINCH] / 10 + (0.425, 0, 0)
+    np.testing.assert_allclose([pinch.min(0), pinch.max(0)], [(0.18, -0.5, 0.2), (0.67, 0.5, 0.35)], atol=0.015)
+    np.testing.assert_allclose(observation[:, 1:4].sum(1), -np.pi / 2, atol=1e-3)
+    np.testing.assert_allclose(observation[:, 4], -np.pi / 2, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("task", "steps", "sag"), [("block-single-task1", 50, 0.048), ("block-lite-single-task1", 10, 0.033)]
+)
+def test_the_arm_sags_under_a_zero_action(task, steps, sag):
+    assert 0.3322 - hold(at_home(task), steps)[14] / 10 == pytest.approx(sag, rel=0.1)
+
+
+def test_the_first_joint_turns_at_the_benchmarks_speed():
+    assert hold(at_home(), 25, joint=1)[6] == pytest.approx(1.84, rel=0.05)
+
+
+def test_the_jaws_shut_in_the_benchmarks_time_and_feel_each_other():
+    sim = at_home()
+    assert hold(sim, 45, gripper=1)[CLOSURE] / 3 == pytest.approx(0.95, abs=0.02)
+    shut = hold(sim, 30, gripper=1)
+    assert shut[CLOSURE] / 3 == pytest.approx(0.978, abs=0.003)
+    assert shut[TOUCH] == pytest.approx(0.35, abs=0.04)
