@@ -8,6 +8,7 @@ from ocbench_data.sim.robot import ARM
 from ocbench_data.tasks.simulation import Simulation
 
 PINCH, CLOSURE, TOUCH = slice(12, 15), 17, 18
+SERVO_SHARES = {"block-single-task1": (0.20, 0.34, 0.096), "block-lite-single-task1": (0.69, 0.86, 0.40)}
 
 
 def at_home(task="block-single-task1", block=(0.3, -0.4, 0.03)):
@@ -17,8 +18,8 @@ def at_home(task="block-single-task1", block=(0.3, -0.4, 0.03)):
     return sim
 
 
-def hold(sim, steps, gripper=0.0, joint=0.0):
-    sim.io.action.assign(np.float32([[joint, 0, 0, 0, 0, 0, gripper]]))
+def hold(sim, steps, gripper=0.0):
+    sim.io.action.assign(np.float32([[0, 0, 0, 0, 0, 0, gripper]]))
     for _ in range(steps):
         sim.step()
     return sim.io.observation.numpy()[0].copy()
@@ -58,8 +59,23 @@ def test_the_arm_sags_under_a_zero_action(task, steps, sag):
     assert 0.3322 - hold(at_home(task), steps)[14] / 10 == pytest.approx(sag, rel=0.1)
 
 
-def test_the_first_joint_turns_at_the_benchmarks_speed():
-    assert hold(at_home(), 25, joint=1)[6] == pytest.approx(1.84, rel=0.05)
+@pytest.mark.parametrize(
+    ("task", "joint", "share"),
+    [
+        (task, joint, share)
+        for task, shares in SERVO_SHARES.items()
+        for joint, share in zip((0, 3, 5), shares, strict=True)
+    ],
+)
+def test_a_servo_covers_the_benchmarks_share_of_its_offset(task, joint, share):
+    sim = at_home(task)
+    action = 0.1 * np.eye(7, dtype=np.float32)[[joint]]
+    sim.io.action.assign(action)
+    for _ in range(6):
+        before = sim.state.qpos.numpy()[0, joint]
+        sim.step()
+    offset = sim.state.ctrl.numpy()[0, joint] - before
+    assert (sim.state.qpos.numpy()[0, joint] - before) / offset == pytest.approx(share, rel=0.04)
 
 
 def test_the_jaws_shut_in_the_benchmarks_time_and_feel_each_other():

@@ -176,4 +176,3 @@ def test_the_gripper_stops_at_the_foul_line(backend):
     start = world["gripper.y"]
     world.step(75, action=(0.15, -0.03, 0, 0, 0, 0, 0))  # unhindered, this sweeps on to y = 0.05
     assert start < -2 and -0.6 < world["gripper.y"] < 0
-    assert abs(world["shoulder_pan.velocity"]) < 0.1

@@ -53,8 +53,9 @@ class MujocoPhysics:
         with contextlib.suppress(SimulationError):  # the other worlds have run; `status` names those that have not
             self.batch.step(self.moving, self.substeps)
         mujoco.set_mjcb_time(clock)
-        for theirs, ours in self.outputs:
-            np.copyto(ours, theirs, where=self.moving[:, None])
+        with np.errstate(over="ignore"):  # the rules notice a world that has diverged
+            for theirs, ours in self.outputs:
+                np.copyto(ours, theirs, where=self.moving[:, None])
         self.overflowed[:] = self.batch.status | self.batch.warning[..., 1].any(axis=1)
 
     def save(self) -> np.ndarray:

@@ -93,13 +93,17 @@ ROBOT_DOFS = 14
 
 def add_robot(spec: mujoco.MjSpec) -> None:
     """Add the arm, the gripper, their seven servos and the touch sensors."""
+    # The benchmark's integrator feels a servo's spring at the start of a 2 ms step, and ours at the end of a longer
+    # one. That delay acts as damping. Taking it off kv makes the arm respond as the benchmark's does, to within 1%.
+    delay = (spec.option.timestep + 0.002) / 2
     parent, origin = spec.worldbody, np.zeros(3)
     for link in ARM:
         body = parent.add_body(name=link.name, pos=link.anchor - origin)
         parent, origin = body, np.array(link.anchor)
         body.add_joint(name=link.name, axis=link.axis, ref=link.home, range=[-link.limit, link.limit], armature=0.1)
         set_inertia(body, link.mass, link.centre - origin, np.array(link.inertia) * 1e-3)
-        _add_servo(spec, link.name, mujoco.mjtTrn.mjTRN_JOINT, *link.servo)
+        kp, kv, limit = link.servo
+        _add_servo(spec, link.name, mujoco.mjtTrn.mjTRN_JOINT, kp, kv - kp * delay, limit)
         if link.name in ARM_CAPSULES:
             radius, *ends = ARM_CAPSULES[link.name]
             add_shape(body, Geom.mjGEOM_CAPSULE, [radius], fromto=(ends - origin).ravel(), layer=Layer.ARM)

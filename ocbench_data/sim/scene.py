@@ -11,8 +11,6 @@ from numpy.typing import ArrayLike
 Geom = mujoco.mjtGeom
 Joint = mujoco.mjtJoint
 
-TIMESTEP = 0.005
-"""Physics step [s]. At 6.7 ms a policy trained on the authors' data loses half of its success."""
 COLLISION_GROUP = 3
 """Geom group of everything that collides. Cameras do not draw it."""
 STIFF_SOLREF, STIFF_SOLIMP = (0.005, 1), (0.95, 0.99, 0.001, 0.5, 2)
@@ -32,14 +30,14 @@ class Layer(enum.IntFlag):
     ROBOT = ARM | GRIPPER
 
 
-def empty_scene() -> mujoco.MjSpec:
+def empty_scene(timestep: float) -> mujoco.MjSpec:
     """A table and nothing else."""
     spec = mujoco.MjSpec()
     spec.compiler.degree = False
     spec.compiler.fusestatic = True
     spec.memory = 2**21  # per world; the default is sized for one large scene
     option = spec.option
-    option.timestep = TIMESTEP
+    option.timestep = timestep
     option.integrator = mujoco.mjtIntegrator.mjINT_DISCRETE
     option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
     option.impratio = 10

@@ -41,7 +41,6 @@ def build(spec: mujoco.MjSpec, task: Task) -> None:
         add_shape(body, kind, size, layer=Layer.LOOSE, hits=hits, solref=[0.004, 1], **attributes)
         return body
 
-    spec.option.timestep = 1 / 300  # at 5 ms the ball leaves the fingers too slowly, and the score falls by a fifth
     add_loose("ball", -0.4, Geom.mjGEOM_SPHERE, [BALL_RADIUS], density=200)
     # A mesh meets a plane at three neighbouring vertices, so a pin would rock for ever. It stands on a disc instead.
     spec.add_mesh(name="pin", uservert=revolved([(0.001, 0.0097), *PIN_HULL[1:]], 16).ravel())
@@ -117,4 +116,5 @@ FAMILY = Family(
     arrange=mark_fallen,
     start_box=((0.20, 0.65), (-0.55, -0.20)),
     contacts=lambda task: 96,
+    timestep=1 / 300,  # at 5 ms the ball leaves the fingers too slowly, and the score falls by a fifth
 )

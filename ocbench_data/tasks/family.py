@@ -69,6 +69,8 @@ class Family:
     """The ranges of x and y in which the gripper starts."""
     contacts: Callable[[Task], int]
     """The most contacts that a world may have on the `warp` back end."""
+    timestep: float = 0.005
+    """Of the physics [s]. Any longer, and grasps no longer behave as the benchmark's do."""
 
 
 def family_of(task: Task) -> Family:

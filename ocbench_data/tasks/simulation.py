@@ -123,7 +123,7 @@ def family_kernels(family: Family) -> Kernels:
 
 
 def build_scene(task: Task) -> mujoco.MjSpec:
-    spec = empty_scene()
+    spec = empty_scene(family_of(task).timestep)
     add_robot(spec)
     family_of(task).build(spec, task)
     return spec

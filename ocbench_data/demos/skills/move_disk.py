@@ -22,6 +22,9 @@ from ocbench_data.tasks.hanoi import HALF_HOLE, PEG_HEIGHT, half_length, nearest
 
 TRAVEL_HEIGHT, CLEARING_HEIGHT = 0.288, 0.229
 """Of the pinch point: while carrying, and with a held disk just above the pegs [m]."""
+CREEP = 0.007
+"""At 10 Hz in the authors' simulator, a carried disk slips lengthwise by up to this much. Ours stays put,
+so the lite demonstrator misses its mark by as much [m]."""
 GRIP_RADIUS = 0.1
 """How far from a held disk's centre the pinch point may be [m]."""
 
@@ -49,7 +52,7 @@ def move_disk(me: wp.ref[Actor]) -> None:
         end = wp.sign(wp.dot(pinch - centre, lengthwise))
     offset = lifted(lengthwise * end * wp.lerp(HALF_HOLE, half_length(subtask.item), vary(me, 0.70, 0.85)), 0.016)
     askew = wrapped(disk_yaw + wp.half_pi - yaw_of(me.gripper.q), wp.pi)
-    yaw = yaw_of(me.gripper.q) + askew + jitter(me, 0.02)
+    yaw = yaw_of(me.gripper.q) + askew
     held = me.manner.resuming and grips(me, centre, GRIP_RADIUS)
     if held:
         offset = pinch - centre
@@ -58,12 +61,13 @@ def move_disk(me: wp.ref[Actor]) -> None:
     grasp = centre + offset
     source = peg_position(me.state, me.w, nearest_peg(me.state, me.w, subtask.item))
     lift = wp.where(held, source + offset, grasp)
-    rest = subtask.position + wp.quat_rotate(turned(turn), offset)
+    creep = lengthwise * jitter(me, CREEP) * float(me.setup.lite and not me.manner.resuming)
+    rest = subtask.position + wp.quat_rotate(turned(turn), offset + creep)
     release = at_height(rest, vary(me, rest[2], PEG_HEIGHT))
     top = wp.max(grasp[2], rest[2]) * float(not held)  # only a disk stuck high up raises these two
     travel = wp.max(TRAVEL_HEIGHT, top + 0.08)
     clear = wp.max(CLEARING_HEIGHT, top + 0.06)
-    before = downwards(yaw, wp.vec2())
+    before = downwards(yaw + jitter(me, 0.02), wp.vec2())
     after = downwards(yaw + turn, wp.vec2())
 
     begin_plan(me, wp.where(held, SHUT, OPEN))
