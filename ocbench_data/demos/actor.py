@@ -163,3 +163,12 @@ def held_body(me: wp.ref[Actor], radius: float) -> int:
         ):
             held = body
     return held
+
+
+@wp.func
+def slip(me: wp.ref[Actor], width: float) -> float:
+    """At 10 Hz in the authors' simulator, a carried object creeps across the pads by up to `width`.
+
+    Ours stays put, so a lite demonstrator misses its mark by as much.
+    """
+    return jitter(me, width) * float(me.setup.lite and not me.manner.resuming)

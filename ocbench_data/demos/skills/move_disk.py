@@ -2,7 +2,7 @@
 
 import warp as wp
 
-from ocbench_data.demos.actor import Actor, grips, jitter, lean, vary
+from ocbench_data.demos.actor import Actor, grips, jitter, lean, slip, vary
 from ocbench_data.demos.plan import GENTLY, OPEN, PASS, SHUT, STOP, WAIT, begin_plan, go, retreat, stay, wobble
 from ocbench_data.demos.resuming import resume_approach
 from ocbench_data.sim.geometry import (
@@ -22,9 +22,6 @@ from ocbench_data.tasks.hanoi import HALF_HOLE, PEG_HEIGHT, half_length, nearest
 
 TRAVEL_HEIGHT, CLEARING_HEIGHT = 0.288, 0.229
 """Of the pinch point: while carrying, and with a held disk just above the pegs [m]."""
-CREEP = 0.007
-"""At 10 Hz in the authors' simulator, a carried disk slips lengthwise by up to this much. Ours stays put,
-so the lite demonstrator misses its mark by as much [m]."""
 GRIP_RADIUS = 0.1
 """How far from a held disk's centre the pinch point may be [m]."""
 
@@ -61,8 +58,7 @@ def move_disk(me: wp.ref[Actor]) -> None:
     grasp = centre + offset
     source = peg_position(me.state, me.w, nearest_peg(me.state, me.w, subtask.item))
     lift = wp.where(held, source + offset, grasp)
-    creep = lengthwise * jitter(me, CREEP) * float(me.setup.lite and not me.manner.resuming)
-    rest = subtask.position + wp.quat_rotate(turned(turn), offset + creep)
+    rest = subtask.position + wp.quat_rotate(turned(turn), offset + lengthwise * slip(me, 0.007))
     release = at_height(rest, vary(me, rest[2], PEG_HEIGHT))
     top = wp.max(grasp[2], rest[2]) * float(not held)  # only a disk stuck high up raises these two
     travel = wp.max(TRAVEL_HEIGHT, top + 0.08)

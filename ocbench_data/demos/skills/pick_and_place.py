@@ -2,7 +2,7 @@
 
 import warp as wp
 
-from ocbench_data.demos.actor import Actor, drift, grips, jitter, lean, sometimes, vary
+from ocbench_data.demos.actor import Actor, drift, grips, jitter, lean, slip, sometimes, vary
 from ocbench_data.demos.plan import CHECK_LIFT, OPEN, PASS, SHUT, STOP, WAIT, begin_plan, go, retreat, stay, wobble
 from ocbench_data.demos.resuming import resume_approach
 from ocbench_data.sim.geometry import (
@@ -20,9 +20,6 @@ from ocbench_data.sim.state import body_position, body_rotation, closure
 
 STEEPEST_TILT = 0.4363
 """25 degrees."""
-CREEP = 0.012
-"""In the authors' simulator a carried block creeps across the pads, by a median of 6 mm. Ours stays put,
-so the demonstrator misses its mark by as much [m]."""
 GRIP_RADIUS = 0.04
 """How far from a held block's centre the pinch point may be [m]."""
 
@@ -37,10 +34,10 @@ class Hold:
 
 
 @wp.func
-def pick(me: wp.ref[Actor], centre: wp.vec3, cube_yaw: float, held: bool, slack: float) -> Hold:
+def pick(me: wp.ref[Actor], centre: wp.vec3, cube_yaw: float, twist: float, held: bool, slack: float) -> Hold:
     """Reach, descend, grasp and lift. `slack` shrinks the sloppiness of a retry."""
     yaw = yaw_of(me.gripper.q)
-    askew = wrapped(cube_yaw - yaw, wp.half_pi) * float(not held)
+    askew = (twist + wrapped(cube_yaw - yaw - twist, wp.half_pi)) * float(not held)
     yaw += askew + jitter(me, 0.04 * slack)
     if sometimes(me, 0.3) and not held:
         yaw += either_sign(me.rng) * wp.half_pi
@@ -88,8 +85,11 @@ def swing(me: wp.ref[Actor], hold: Hold, end: wp.vec3, yaw: float, tilt: wp.vec2
 
 
 @wp.func
-def pick_and_place(me: wp.ref[Actor], drop: float) -> None:
-    """Carry the subtask's block to its position and yaw, and let go `drop` above it."""
+def pick_and_place(me: wp.ref[Actor], drop: float, twist: float) -> None:
+    """Carry the subtask's block to its position and yaw, and let go `drop` above it.
+
+    The block is taken by the faces that the jaws would be nearest to after turning by `twist`.
+    """
     subtask = me.mind.subtask
     centre = body_position(me.state, me.w, subtask.item)
     cube_yaw = yaw_of(body_rotation(me.state, me.w, subtask.item))
@@ -97,10 +97,10 @@ def pick_and_place(me: wp.ref[Actor], drop: float) -> None:
     held = me.manner.resuming and grips(me, centre, GRIP_RADIUS)
     me.mind.item_height = centre[2]
     begin_plan(me, wp.where(held, SHUT, OPEN))
-    hold = pick(me, centre, cube_yaw, held, slack)
+    hold = pick(me, centre, cube_yaw, twist, held, slack)
 
     yaw = subtask.yaw + hold.yaw - cube_yaw
-    release = lifted(subtask.position + heading(yaw) * jitter(me, CREEP) * float(not me.manner.resuming), drop)
+    release = lifted(subtask.position + heading(yaw) * slip(me, 0.012), drop)
     tilt = 0.2 * hold.tilt + lean(me, 0.06 * slack)
     rotation = downwards(yaw, tilt)
     offset = heading(yaw + wp.half_pi) * either_sign(me.rng) * vary(me, 0.016, 0.06) + heading(yaw) * jitter(me, 0.02)

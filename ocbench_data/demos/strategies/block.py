@@ -104,7 +104,7 @@ def choose(me: wp.ref[Actor]) -> Subtask:
 
 @wp.func
 def plan(me: wp.ref[Actor]) -> None:
-    pick_and_place(me, 0.0)
+    pick_and_place(me, 0.0, 0.0)
 
 
 @wp.func

@@ -19,7 +19,7 @@ from ocbench_data.demos.strategies.towers import (
     promote,
 )
 from ocbench_data.demos.strategy import Strategy, SubtaskKind
-from ocbench_data.sim.geometry import at_height
+from ocbench_data.sim.geometry import at_height, wrapped, yaw_of
 from ocbench_data.sim.rng import chance, has, inside, one_of, shuffled, spread, uniform
 from ocbench_data.sim.state import closure
 from ocbench_data.tasks import chamber
@@ -183,7 +183,10 @@ def plan(me: wp.ref[Actor]) -> None:
     if kind == BUTTON:
         press(me, OPEN)
     elif kind < BUTTON:
-        pick_and_place(me, 0.09 * float(kind == DROP_IN))
+        # Jaws that open along the slide land on the cabinet. Without a memory of having failed, avoid that.
+        cramped = me.manner.resuming and has(stowed(me), me.mind.subtask.item)
+        twist = wrapped(wp.half_pi - yaw_of(me.gripper.q), wp.pi) * float(cramped)
+        pick_and_place(me, 0.09 * float(kind == DROP_IN), twist)
         me.mind.linger = 0.5 * float(kind == DROP_IN)
     else:
         handle = Handle(wp.vec2(0.09, 0.14), wp.vec2(0.015, 0.04), 0.015, wp.vec2(-0.003, 0.006), wp.vec2())

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+TASK := block-lite-single-task1
+
+.PHONY: install demo test lint
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/ocb-gen --task $(TASK) --episodes 4000
+	$(BIN)/ocb-train --task $(TASK) --preset small --out runs/demo
+	$(BIN)/ocb-eval runs/demo
+
+test: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
