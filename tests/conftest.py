@@ -4,13 +4,13 @@ import pytest
 from helpers import generate
 from hub_stand_in import StandIn
 
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests run in parallel
 os.environ["HF_HUB_OFFLINE"] = "1"  # only the subprocesses that are given a stand-in may talk to a Hub
 
 
 @pytest.fixture(scope="session", autouse=True)
 def scratch(tmp_path_factory):
     os.environ["OCBENCH_SCRATCH"] = str(tmp_path_factory.mktemp("scratch"))
-    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -120,9 +120,9 @@ class Recorder:
             self.segments[int(segment["seed"])].append(segment)
 
         rows, status, played = tape.rows.numpy(), tape.status.numpy(), tape.seeds.numpy()
-        episodes = []
+        episodes, steady = [], (status == Outcome.RUNNING).all(axis=1)
         for w in np.flatnonzero(status.any(axis=1)):
-            if status[w].min() == status[w].max() == Outcome.RUNNING:
+            if steady[w]:
                 self._wind(w, rows[w])
                 continue
             start = 0

@@ -110,7 +110,20 @@ class Writer:
                 if first < wanted[split]:
                     break
             self.manifest = manifest
-        return all(manifest.episodes(split) >= wanted[split] for split in SPLITS)
+            if whole := all(manifest.episodes(split) >= wanted[split] for split in SPLITS):
+                self._sweep()
+        return whole
+
+    def _sweep(self) -> None:
+        """Remove the locks of parts that are in the dataset, and what interrupted runs left of them."""
+        for split in SPLITS:
+            for path in (self.root / STAGING).glob(f"{split}-*.lock"):
+                is_stored = int(path.stem.removeprefix(f"{split}-")) < self.manifest.episodes(split)
+                if is_stored and (lock := try_lock(self.root, path.stem)):
+                    shutil.rmtree(path.with_suffix(""), ignore_errors=True)
+                    path.with_suffix(".json").unlink(missing_ok=True)
+                    path.unlink(missing_ok=True)
+                    lock.release()
 
     def _append(self, manifest: Manifest, split: str, first: int, limit: int) -> None:
         receipt = self._receipt(split, first)

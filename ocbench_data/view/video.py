@@ -35,8 +35,9 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: int = VIDEO_FPS) 
             return
         with av.open(str(draft), "w", format="mp4") as container:
             stream = container.add_stream("libx264", rate=fps)
-            for frame in frames:
-                stream.height, stream.width = (size - size % 2 for size in frame.shape[:2])
+            for number, frame in enumerate(frames):
+                if number == 0:
+                    stream.height, stream.width = (size - size % 2 for size in frame.shape[:2])
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             container.mux(stream.encode())
 
