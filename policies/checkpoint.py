@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ocbench_policies.heads import HEADS
-from ocbench_policies.policy import Architecture, Policy
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -16,6 +14,8 @@ from torch import Tensor
 from ocbench_data.data.demonstrations import names_a_repo
 from ocbench_data.errors import UsageError
 from ocbench_data.store.files import write_atomically
+from ocbench_policies.heads import HEADS
+from ocbench_policies.policy import Architecture, Policy
 
 FORMAT_VERSION = 1
 POLICY_FILE, TRAINER_FILE = "policy.safetensors", "trainer.safetensors"

@@ -4,11 +4,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ocbench_policies.heads import HEADS
-
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.tasks.catalogue import Task, get_task
+from ocbench_policies.heads import HEADS
 
 Control = Literal["open-loop", "closed-loop", "replanning", "delayed", "randomly-delayed"]
 DEFAULT_TASK = "block-lite-single-task1"

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ocbench_policies import load_policy
-from ocbench_policies.config import Control
 from tyro.conf import Positional
 
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.errors import require_within
+from ocbench_policies import load_policy
+from ocbench_policies.config import Control
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Config:
 def main(config: Config) -> None:
     require_within("videos", config.videos, 0, min(config.episodes, 100))
     import torch
+
     from ocbench_policies.evaluation import evaluate
     from ocbench_policies.metrics import describe
 

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from ocbench_policies.control import Controller
-from ocbench_policies.policy import ACTIONS, Policy
 from torch import Tensor
 
 from ocbench_data import BatchedEnv, Oracle, get_task
@@ -16,6 +14,8 @@ from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.seeds import episode_seed
 from ocbench_data.outcome import Outcome
 from ocbench_data.store.summary import throughput
+from ocbench_policies.control import Controller
+from ocbench_policies.policy import ACTIONS, Policy
 
 MOST_ENVS = 1024
 IMAGES_PER_PASS = 32

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from ocbench_policies.config import TrainConfig
 
 from ocbench_data.errors import UsageError
 from ocbench_data.store.files import write_atomically
 from ocbench_data.store.writer import differences
+from ocbench_policies.config import TrainConfig
 
 CONFIG_FILE, RESULT_FILE = "config.json", "result.json"
 FREE_TO_CHANGE = ("out", "data", "compile", "bf16", "wandb", "backend")

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ocbench_policies.config import DEFAULT_TASK, TrainConfig
 
 from ocbench_data import (
     ChunkDataset,
@@ -23,6 +22,7 @@ from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST
 from ocbench_data.tasks.catalogue import Task
+from ocbench_policies.config import DEFAULT_TASK, TrainConfig
 
 SMALL_EPISODES, SMALL_RESOLUTION = 4000, 64
 FITTING_SAMPLES = 100_000
@@ -42,7 +42,7 @@ class Source:
     train: ChunkDataset | FreshChunks
     val: ChunkDataset | FreshChunks | None
     fitting: Batch
-    """Training samples to fit the normalisation on: the same on every rank."""
+    """Training samples to fit the normalisation on. DDP then gives every rank that of the first."""
     state_names: list[str]
     identity: str
     """Changes if the training data do."""

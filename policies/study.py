@@ -4,12 +4,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocbench_policies.studies import SCALES, STUDIES, Name, Scale
 from tyro.conf import Positional
 
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.errors import require_within
+from ocbench_policies.studies import SCALES, STUDIES, Name, Scale
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ def main(config: Config) -> None:
     tasks = [get_task(task).name for task in config.tasks or study.tasks]
     require_within("seeds", config.seeds, 1, 1000)
     import torch
+
     from ocbench_policies.study_runner import final_table, plot_study, run_grid
 
     scale = config.scale or ("paper" if torch.cuda.is_available() else "small")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+
+from ocbench_data import GenerationConfig, Knobs, generate_dataset, get_task
+from ocbench_data.tasks.catalogue import Task
 from ocbench_policies.config import TrainConfig
 from ocbench_policies.metrics import read_metrics
 from ocbench_policies.studies import Settings, Study
 from ocbench_policies.trainer import AVERAGED_EVALUATIONS, train
-
-from ocbench_data import GenerationConfig, Knobs, generate_dataset, get_task
-from ocbench_data.tasks.catalogue import Task
 
 
 def run_grid(study: Study, scale: Settings, tasks: Sequence[str], seeds: int, root: Path) -> pd.DataFrame:

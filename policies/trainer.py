@@ -10,6 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+from tqdm import tqdm
+
+from ocbench_data.data.order import rank_and_world_size
+from ocbench_data.data.windows import Batch
+from ocbench_data.errors import UsageError
 from ocbench_policies import runs
 from ocbench_policies.checkpoint import resume, save_checkpoint
 from ocbench_policies.config import TrainConfig
@@ -18,11 +23,6 @@ from ocbench_policies.learner import Learner, has_bf16, join_ranks, rate_at
 from ocbench_policies.metrics import MetricsLog, describe
 from ocbench_policies.policy import Architecture, Policy, observation_of
 from ocbench_policies.sources import Source, open_source, task_of
-from tqdm import tqdm
-
-from ocbench_data.data.order import rank_and_world_size
-from ocbench_data.data.windows import Batch
-from ocbench_data.errors import UsageError
 
 LOG_EVERY = 250
 MEASURED_BATCHES = 16

@@ -4,13 +4,13 @@ import json
 import pytest
 import torch
 from helpers import FIXTURES, LITE
+
+from ocbench_data import BatchedEnv, ChunkDataset, load_dataset
 from ocbench_policies import load_policy
 from ocbench_policies.control import Controller
 from ocbench_policies.evaluation import evaluate, wilson_interval
 from ocbench_policies.policy import Architecture, Policy
 from ocbench_policies.vision import random_crop
-
-from ocbench_data import BatchedEnv, ChunkDataset, load_dataset
 
 
 @pytest.mark.parametrize(("name", "splits"), [("bc", False), ("flow", True), ("fsq", True)])

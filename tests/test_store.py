@@ -178,3 +178,12 @@ def test_an_unsound_shard_is_refused(changes, words, tmp_path):
     write_shard(tmp_path / "shard.npz", **changes)
     assert words in refusal("ocb-import", "shard.npz", "--task", LITE, cwd=tmp_path)
     assert not (tmp_path / "data").exists()
+
+
+def test_a_shard_with_a_flipped_bit_is_refused_before_anything_is_kept(tmp_path):
+    arrays = write_shard(tmp_path / "shard.npz")
+    content = bytearray((tmp_path / "shard.npz").read_bytes())
+    content[content.index(arrays["qvel"].tobytes()[-40:])] ^= 1
+    (tmp_path / "shard.npz").write_bytes(content)
+    assert "qvel.npy" in refusal("ocb-import", "shard.npz", "--task", LITE, cwd=tmp_path)
+    assert not (tmp_path / "data").exists()

@@ -7,15 +7,15 @@ import pytest
 import torch
 from helpers import BIN, FIXTURES, LITE, REPO, generate, refusal, run
 from hub_stand_in import Repo
+from safetensors.torch import load_file
+
+from ocbench_data import UsageError, get_task
+from ocbench_data.generate.config import ImageConfig
 from ocbench_policies import load_policy, study
 from ocbench_policies.config import TrainConfig
 from ocbench_policies.metrics import read_metrics
 from ocbench_policies.studies import STUDIES
 from ocbench_policies.trainer import train
-from safetensors.torch import load_file
-
-from ocbench_data import UsageError, get_task
-from ocbench_data.generate.config import ImageConfig
 
 TINY = {"preset": "small", "width": 16, "depth": 2, "batch_size": 16, "eval_episodes": 0, "backend": "mujoco"}
 FLAGS = [word for name, value in TINY.items() for word in (f"--{name.replace('_', '-')}", str(value))]

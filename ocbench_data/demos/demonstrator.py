@@ -74,9 +74,8 @@ def plan_is_spent(me: wp.ref[Actor], achieved: bool) -> bool:
 @functools.cache
 def demonstration_kernel(strategy: Strategy) -> wp.Kernel:
     """The kernel that wraps a strategy's functions."""
-    intend, choose, plan, achieved, busy = (
-        getattr(strategy, f) for f in ("intend", "choose", "plan", "achieved", "busy")
-    )
+    intend, choose, plan = strategy.intend, strategy.choose, strategy.plan
+    achieved, busy = strategy.achieved, strategy.busy
     patience, tolerance, leash, control = strategy.patience, strategy.tolerance, strategy.leash, strategy.control
 
     @wp.func

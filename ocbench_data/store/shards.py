@@ -4,6 +4,7 @@ import contextlib
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,37 +37,43 @@ class _Column:
         return np.frombuffer(self.file.read(size), self.dtype).reshape(rows, *self.shape[1:])
 
 
+def _features(columns: Mapping[str, _Column], names: Mapping[str, list[str]], interval: int) -> dict[str, Feature]:
+    """Our arrays for a shard's, with their types kept. `names` are the task's entries."""
+
+    def vector(key: str, name: str) -> Feature:
+        shape, entries = columns[name].shape[1:], names[key]
+        if shape != (len(entries),):
+            raise ValueError(f"rows of {name} have shape {shape}, and the task has {len(entries)} entries")
+        return Feature(columns[name].dtype.name, [len(entries)], entries)
+
+    observations = columns["observations"]
+    if len(observations.shape) == 5 and observations.shape[1] == len(IMAGE_KEYS):
+        observed = dict.fromkeys(IMAGE_KEYS, Feature(observations.dtype.name, list(observations.shape[2:])))
+    else:
+        observed = {"observation.state": vector("observation.state", "observations")}
+    return {
+        **{key: replace(feature, interval=interval, final=True) for key, feature in observed.items()},
+        "action": vector("action", "actions"),
+        **{name: vector(name, name) for name in PRIVILEGED if name in names and name in columns},
+        **STEP_FEATURES,
+        "next.reward": Feature(columns["rewards"].dtype.name, []),
+    }
+
+
 class _Shard:
     def __init__(self, archive: zipfile.ZipFile, task: TaskInfo, names: Mapping[str, list[str]]) -> None:
         stored = {name.removesuffix(".npy") for name in archive.namelist()}
         if missing := [name for name in REQUIRED if name not in stored]:
             raise ValueError(f"it has no {missing[0]}")
-        self.task = task
+        self.archive, self.task = archive, task
         self.columns = columns = {name: _Column(archive, name) for name in (*REQUIRED, *PRIVILEGED) if name in stored}
         self.fingerprint = archive.getinfo("actions.npy").CRC
         interval = int(_Column(archive, "observation_interval").take(1)[0]) if "observation_interval" in stored else 1
         steps = columns["actions"].shape[0]
         self.lengths = np.diff(np.flatnonzero(columns["terminals"].take(steps)), prepend=-1)
-
-        observations = columns["observations"]
-        self.features: dict[str, Feature] = {}
-        if observations.shape[1:2] == (len(IMAGE_KEYS),) and len(observations.shape) == 5:
-            image = Feature(observations.dtype.name, list(observations.shape[2:]), None, interval, final=True)
-            self.features = dict.fromkeys(IMAGE_KEYS, image)
-        keys = {"observation.state": "observations"} if not self.features else {}
-        for key, name in (
-            keys | {"action": "actions"} | {name: name for name in PRIVILEGED if name in names and name in stored}
-        ).items():
-            column, observed = columns[name], name == "observations"
-            if column.shape[1:] != (len(names[key]),):
-                raise ValueError(
-                    f"rows of {name} have shape {column.shape[1:]}, and {task.name} has {len(names[key])} entries"
-                )
-            self.features[key] = Feature(
-                column.dtype.name, [len(names[key])], names[key], interval if observed else 1, observed
-            )
-        self.features |= STEP_FEATURES | {"next.reward": Feature(columns["rewards"].dtype.name, [])}
-
+        if self.lengths.max(initial=0) > task.step_limit:
+            raise ValueError(f"it has an episode of {self.lengths.max()} steps, and the limit is {task.step_limit}")
+        self.features = _features(columns, names, interval)
         self.frames = -(-self.lengths // interval) + 1
         for name, column in columns.items():
             if column.shape[0] != (self.frames if name == "observations" else self.lengths).sum():
@@ -110,6 +117,8 @@ def import_shards(paths: Sequence[Path], root: Path, task: TaskInfo, names: Mapp
         with _open(path, task, names) as shard:
             if shard.features != (features := features or shard.features):
                 raise ValueError(f"its arrays differ from those of {paths[0]}")
+            if member := shard.archive.testzip():  # a checksum covers a whole array, so check before keeping any of it
+                raise ValueError(f"{member} fails its checksum")
         by_split[split].append(path)
         wanted[split] += len(shard.lengths)
         fingerprints.append(shard.fingerprint)

@@ -3,8 +3,9 @@
 from math import prod
 
 import torch.nn.functional as F
-from ocbench_policies.networks import ResMLP
 from torch import Tensor, nn
+
+from ocbench_policies.networks import ResMLP
 
 
 class Head(nn.Module):

@@ -4,8 +4,9 @@ from math import prod
 
 import torch
 import torch.nn.functional as F
-from ocbench_policies.networks import ResMLP
 from torch import Tensor, nn
+
+from ocbench_policies.networks import ResMLP
 
 EULER_STEPS = 10
 

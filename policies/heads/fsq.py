@@ -5,8 +5,9 @@ from math import prod
 import torch
 import torch.nn.functional as F
 from einops import rearrange, repeat
-from ocbench_policies.networks import ResMLP
 from torch import Tensor, nn
+
+from ocbench_policies.networks import ResMLP
 
 TOKENS, LEVELS = 4, (8, 5, 5, 5)
 
