@@ -26,7 +26,7 @@ class VisualEncoder(nn.Module):
     def __init__(self, name: str, crop: bool) -> None:
         super().__init__()
         if name not in timm.list_models():
-            raise UsageError(f"timm has no encoder {name!r}: try convnextv2_nano, convnextv2_atto or resnet10t")
+            raise UsageError(f"timm has no encoder {name!r}: try convnextv2_nano, convnextv2_atto or test_resnet")
         self.crop = crop
         self.network = timm.create_model(name, pretrained=False, num_classes=0).to(memory_format=torch.channels_last)
         self.features = int(self.network.head_hidden_size)  # type: ignore[arg-type]

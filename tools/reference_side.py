@@ -11,6 +11,7 @@ import numpy as np
 
 warnings.simplefilter("ignore")
 import ocbench  # noqa: E402
+import ocbench.oracles  # noqa: E402
 
 
 def make(task: str) -> Any:

@@ -30,7 +30,8 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: int = VIDEO_FPS) 
         raise UsageError(f"cannot write {path}: end its name with .mp4 or .gif")
     with built_aside(path) as draft:
         if path.suffix.lower() == ".gif":
-            first, *others = (Image.fromarray(frame).quantize(128, dither=Image.Dither.NONE) for frame in frames)
+            method = Image.Quantize.FASTOCTREE  # median cut would spend the palette on greys
+            first, *others = (Image.fromarray(frame).quantize(method=method) for frame in frames)
             first.save(draft, "GIF", save_all=True, append_images=others, duration=1000 // fps, loop=0)
             return
         with av.open(str(draft), "w", format="mp4") as container:
