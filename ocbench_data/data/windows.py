@@ -98,10 +98,9 @@ class Windows:
         step = origin + samples * shape.stride
         batch = {"episode_index": episode, "frame_index": step}
 
+        first, last = first_step + step, first_step + length - 1
         ahead = torch.arange(shape.chunk_length, device=samples.device, dtype=torch.int32)
-        left = (length - step - 1).int()[:, None]
-        rows = torch.minimum(ahead, left) + (first_step + step)[:, None]
-        batch |= {"action": self._take("action", rows), "action_is_pad": ahead > left}
+        batch |= {"action": self._chunks("action", first, last), "action_is_pad": ahead > (last - first).int()[:, None]}
 
         seen = self.observed_steps(step)
         if STATE in self.columns:
@@ -114,15 +113,35 @@ class Windows:
             later = seen + shape.chunk_length
             states = self._take(STATE, first_state[:, None] + torch.minimum(later.clamp(min=0), length[:, None] - 1))
             states = torch.where((later >= length[:, None])[..., None], self._take(FINAL_STATE, rank[:, None]), states)
-            done, truncated = (self._take(key, rows[:, -1]) for key in ("next.done", "next.truncated"))
+            done, truncated = (
+                self._take(key, torch.minimum(first + shape.chunk_length - 1, last))
+                for key in ("next.done", "next.truncated")
+            )
             batch |= {
                 f"next.{STATE}": states if shape.history > 1 else states[:, 0],
-                "next.reward": self._take("next.reward", rows) * ~batch["action_is_pad"],
+                "next.reward": self._chunks("next.reward", first, last) * ~batch["action_is_pad"],
                 "next.done": done,
                 "next.truncated": truncated,
                 "mask": (truncated | ~done).float(),
             }
         return batch
+
+    def _chunks(self, key: str, first: Tensor, last: Tensor) -> Tensor:
+        """A chunk's worth of rows from each `first`, going no further than its `last`."""
+        column, size = self.columns[key], self.shape.chunk_length
+
+        def row_by_row(first: Tensor, last: Tensor) -> Tensor:
+            return self._take(
+                key, torch.minimum(first[:, None] + torch.arange(size, device=first.device), last[:, None])
+            )
+
+        if column.is_cuda or len(column) < size:
+            return row_by_row(first, last)
+        # On a CPU it is quicker to copy each chunk in one piece, and then mend the few that run past their episode.
+        runs = column.flatten().unfold(0, size * column.stride(0), column.stride(0)).numpy()
+        chunks = torch.from_numpy(runs[first.clamp(max=len(runs) - 1).numpy()]).view(-1, size, *column.shape[1:])
+        cut = (last - first < size - 1).nonzero()[:, 0]
+        return chunks.index_copy_(0, cut, row_by_row(first[cut], last[cut]))
 
     def _take(self, key: str, rows: Tensor) -> Tensor:
         return self.columns[key].index_select(0, rows.flatten()).unflatten(0, rows.shape)
