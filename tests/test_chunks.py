@@ -2,11 +2,12 @@
 
 import gc
 import itertools
+import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import config_of, write_numbered
+from helpers import config_of, run, write_numbered
 from torch.utils.data import DataLoader
 
 from ocbench_data import ChunkDataset, DatasetError, FreshChunks, UsageError, load_dataset
@@ -123,3 +124,15 @@ def test_fresh_data_differs_by_round_and_by_rank_and_resumes(tmp_path, monkeypat
     assert [set(batch["episode_index"].tolist()) for batch in served] == [{0, 2}, {4, 6}, {1, 3}]
     assert batches(1, rank=0, world_size=2, start=1)[0]["action"].equal(served[1]["action"])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+def test_serving_works_under_a_memory_limit_and_notices_it(demos):
+    code = """
+import resource, sys, psutil, torch
+from ocbench_data import ChunkDataset, load_dataset
+resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 2**29, -1))
+chunks = ChunkDataset(load_dataset(sys.argv[1]))
+print(len(next(chunks.batches(5))["action"]), chunks.memory <= 2**28)
+"""
+    assert run("python", "-c", code, demos.root).stdout == "5 True\n"

@@ -1,1 +1,6 @@
 """The format: writer, reader, statistics, Hub, export and import. Nothing here imports a simulator."""
+
+import os
+
+# Arrow's own allocator reserves a gigabyte of address space at once, which fails under a cluster's `ulimit`.
+os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

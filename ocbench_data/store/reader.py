@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import zarr
 
-# Arrow's own allocator reserves a gigabyte of address space at once, which fails under a cluster's `ulimit`.
-pa.set_memory_pool(pa.system_memory_pool())
-
 REMEDY = "restore it from a copy, or download or generate the dataset again"
 
 
