@@ -137,7 +137,7 @@ def _paper(task: Task, policy: str) -> dict[str, Any]:
 def _small(task: Task, policy: str) -> dict[str, Any]:
     """Minutes on two cores."""
     return {
-        "steps": 5000 if task.visual else 40_000,
+        "steps": 5000 if task.visual else 60_000,
         "batch_size": 64 if task.visual else 256,
         "learning_rate": 1e-3,
         "schedule": "cosine",
@@ -145,6 +145,6 @@ def _small(task: Task, policy: str) -> dict[str, Any]:
         "encoder": "test_resnet" if task.visual else None,
         "episodes": 500,
         "refresh_every": 10_000,
-        "eval_every": 10_000,
+        "eval_every": 20_000,
         "eval_episodes": 100,
     }

@@ -20,7 +20,7 @@ from ocbench_policies.checkpoint import resume, save_checkpoint
 from ocbench_policies.config import TrainConfig
 from ocbench_policies.evaluation import evaluate
 from ocbench_policies.learner import Learner, has_bf16, join_ranks, rate_at
-from ocbench_policies.metrics import MetricsLog, describe
+from ocbench_policies.metrics import MetricsLog
 from ocbench_policies.policy import Architecture, Policy, observation_of
 from ocbench_policies.sources import Source, open_source, task_of
 
@@ -83,9 +83,7 @@ def train(config: TrainConfig) -> dict[str, float]:
         result = _result(log.rows) if log else {}
         if log:
             runs.write_json(folder / runs.RESULT_FILE, result)
-            say(
-                f"finished: {describe({name: value for name, value in result.items() if name.startswith('averaged_')})}"
-            )
+            say(f"finished: the policy and its metrics are in {folder}")
     if dist.is_initialized():
         dist.barrier()
     return result

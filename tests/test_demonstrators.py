@@ -46,6 +46,9 @@ def test_action_statistics_are_the_benchmarks(task, deviations):
     np.testing.assert_allclose(actions.std(0), deviations, rtol=0.25, atol=5e-4)
     assert (np.abs(actions[:, :6]) == 1).mean() < 1e-3
     assert succeeded(episodes) > 0.75
+    if task != LITE:
+        before, after = (np.concatenate([e.action[cut, :6] for e in episodes]) for cut in (slice(-1), slice(1, None)))
+        assert np.corrcoef(before.T, after.T).diagonal(6).min() > 0.995
 
 
 def test_replaying_an_episodes_actions_from_its_seed_repeats_it():

@@ -14,7 +14,8 @@ AXES = wp.constant(_PerJoint(*(x for link in ARM for x in link.axis)))
 ANCHORS = wp.constant(_PerJoint(*(x for link in ARM for x in link.anchor)))
 PINCH = wp.constant(wp.vec3(*PINCH_AT_HOME))
 
-DAMPING = 1e-5
+DAMPING = 1e-3
+"""With much less, an aim just out of reach near the base makes the arm flail."""
 LONGEST_TURN = wp.pi / 4.0
 """Per iteration [rad]. It decides which way joint 6 winds from home to a start pose."""
 
