@@ -13,6 +13,7 @@ import warp as wp
 from filelock import BaseFileLock
 
 from ocbench_data.demos.strategy import complete_knobs
+from ocbench_data.errors import UsageError
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.generate.progress import Progress
 from ocbench_data.generate.recipe import blank_manifest
@@ -91,7 +92,12 @@ def _check_disk(config: GenerationConfig, blank: Manifest) -> None:
     if task.visual:
         bare = total - sum(part.episodes for part in parts if part.has_group("images"))
         need += bare * config.images.bytes_per_step(task.chunk_length)
-    require_disk_space(next(filter(Path.exists, (root, *root.parents))), need * task.paper.length)
+    try:
+        require_disk_space(next(filter(Path.exists, (root, *root.parents))), need * task.paper.length)
+    except UsageError as shortage:
+        if task.visual:  # images are drawn last, so a run that is cut short would have none
+            raise
+        print(f"warning: {shortage}. Going on, because whatever is finished can be used", file=sys.stderr)
 
 
 class _Job:
