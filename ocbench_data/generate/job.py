@@ -134,7 +134,7 @@ class _Job:
                 start = stop
 
     def _make(self, tickets: Iterator[Ticket], progress: Progress) -> None:
-        missing = sum(max(0, self.wanted[split] - self.writer.manifest.episodes(split)) for split in SPLITS)
+        missing = self.writer.manifest.missing(self.wanted)
         writing: list[Future[None]] = []
         with ThreadPoolExecutor(WRITING_THREADS) as threads:
             for ticket, episode in plan_team(self.config, missing).run(tickets, progress.simulated):

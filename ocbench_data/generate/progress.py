@@ -9,7 +9,6 @@ from tqdm import tqdm
 
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.store.episode import Episode
-from ocbench_data.store.manifest import SPLITS
 from ocbench_data.store.writer import Writer
 from ocbench_data.tasks.catalogue import get_task
 
@@ -21,7 +20,7 @@ class Progress:
     """Counts steps, not episodes, so that the time remaining is sound before the first long episode has ended."""
 
     def __init__(self, config: GenerationConfig, writer: Writer) -> None:
-        missing = sum(max(0, config.wanted[split] - writer.manifest.episodes(split)) for split in SPLITS)
+        missing = writer.manifest.missing(config.wanted)
         self.share = -(-missing // int(os.environ.get("WORLD_SIZE", "1")))
         self.usual_length = get_task(config.task).paper.length
         self.episodes = self.steps = 0

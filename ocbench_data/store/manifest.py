@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -124,6 +125,10 @@ class Manifest:
 
     def episodes(self, split: str) -> int:
         return sum(part.episodes for part in self.parts_of(split))
+
+    def missing(self, wanted: Mapping[str, int]) -> int:
+        """How many episodes it lacks of those wanted in each split."""
+        return sum(max(0, wanted[split] - self.episodes(split)) for split in SPLITS)
 
     @property
     def files(self) -> dict[str, Checksum]:

@@ -110,7 +110,7 @@ class Writer:
                 if first < wanted[split]:
                     break
             self.manifest = manifest
-            if whole := all(manifest.episodes(split) >= wanted[split] for split in SPLITS):
+            if whole := not manifest.missing(wanted):
                 self._sweep()
         return whole
 
