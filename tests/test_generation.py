@@ -8,7 +8,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from helpers import BIN, LITE, assert_same_episodes, generate, refusal, run
+from helpers import BIN, FIXTURES, LITE, assert_same_episodes, generate, refusal, run
 
 from ocbench_data import DatasetError, load_dataset
 from ocbench_data.generate import recorder
@@ -101,6 +101,15 @@ def test_another_recipe_is_refused_by_name(blocks):
     with pytest.raises(DatasetError, match=r"seed 0, not 5; mistake_probability 0\.3, not 0\.1"):
         generate(blocks, episodes=20, seed=5)
     assert Manifest.load(blocks) == before
+
+
+def test_a_dataset_of_an_earlier_revision_is_accepted_whole_but_not_extended(tmp_path):
+    root = shutil.copytree(FIXTURES / "dataset-v1", tmp_path / "data")
+    stored, count = Manifest.load(root), len(load_dataset(root))
+    generate(root, seed=1, episodes=count)
+    with pytest.raises(DatasetError, match=r"revision 1 .* not extended"):
+        generate(root, seed=1, episodes=count + 1)
+    assert Manifest.load(root) == stored
 
 
 def test_invalid_episodes_are_redrawn_and_counted(tmp_path, monkeypatch):

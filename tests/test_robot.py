@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 import pytest
+from helpers import demonstrate
 
 from ocbench_data.sim.robot import ARM
 from ocbench_data.tasks.simulation import Simulation
@@ -84,3 +85,13 @@ def test_the_jaws_shut_in_the_benchmarks_time_and_feel_each_other():
     shut = hold(sim, 30, gripper=1)
     assert shut[CLOSURE] / 3 == pytest.approx(0.978, abs=0.003)
     assert shut[TOUCH] == pytest.approx(0.35, abs=0.04)
+
+
+@pytest.mark.parametrize("task", ["block-lite-quadruple-task3", "hanoi-lite-single-task2", "bowling-task1"])
+def test_listed_pairs_give_the_episodes_that_searching_gives(task, monkeypatch):
+    assert Simulation(task, 1, backend="mujoco").model.npair
+    listed = demonstrate(task, 2)
+    monkeypatch.setattr("ocbench_data.sim.pairs.MOST_PAIRS", 0)
+    assert not Simulation(task, 1, backend="mujoco").model.npair
+    for ours, searched in zip(listed, demonstrate(task, 2), strict=True):
+        assert np.array_equal(ours.states["qpos"], searched.states["qpos"])

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ocbench_data.errors import DatasetError
+from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.stream import place_workers
 from ocbench_data.generate.workers import start_workers
 from ocbench_data.store.arrays import FRAMES_PER_SHARD, create_array, create_group
-from ocbench_data.store.files import require_disk_space
+from ocbench_data.store.files import disk_shortage
 from ocbench_data.store.manifest import IMAGE_KEYS, Feature, Manifest, Part
 from ocbench_data.store.parts import seal
 from ocbench_data.store.reader import Reader
@@ -61,9 +61,9 @@ def add_images(root: Path, config: ImageConfig, *, device: str | None = None, wo
     """Draw the images of every part that lacks them. Returns how many were drawn here."""
     manifest = Manifest.load(root)
     _, device, workers = place_workers("warp", device, workers)
-    require_disk_space(
-        root, config.bytes_per_step(manifest.task.chunk_length) * sum(part.steps for part in _bare(manifest))
-    )
+    steps = sum(part.steps for part in _bare(manifest))
+    if shortage := disk_shortage(root, config.bytes_per_step(manifest.task.chunk_length) * steps):
+        raise UsageError(shortage)
     feature = declare_images(root, config)
     total = sum(part.steps // feature.interval + part.episodes for part in _bare(manifest)) * len(IMAGE_KEYS)
     if not total:

@@ -13,13 +13,13 @@ import warp as wp
 from filelock import BaseFileLock
 
 from ocbench_data.demos.strategy import complete_knobs
-from ocbench_data.errors import UsageError
+from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.generate.progress import Progress
-from ocbench_data.generate.recipe import blank_manifest
+from ocbench_data.generate.recipe import REVISION, blank_manifest
 from ocbench_data.generate.stream import Team, Ticket, place_workers
 from ocbench_data.store.episode import Episode
-from ocbench_data.store.files import require_disk_space
+from ocbench_data.store.files import disk_shortage
 from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest
 from ocbench_data.store.parts import LARGEST_PART
 from ocbench_data.store.writer import Writer, describe_dataset
@@ -65,7 +65,9 @@ def generate_dataset(config: GenerationConfig) -> int:
     """Make, resume or extend a dataset, with any process that runs the same config. Returns the steps made here."""
     team = plan_team(config, sum(config.wanted.values()))
     blank = blank_manifest(team.task, team.knobs, config.seed, team.backend)
-    _check_disk(config, blank)
+    stored = Manifest.load(config.root) if (config.root / MANIFEST).exists() else blank
+    _check_revision(config, stored, blank)
+    _check_disk(config, stored)
     writer = Writer(config.root, blank)
     if team.task.visual:
         from ocbench_data.generate.images import add_images, declare_images
@@ -85,18 +87,26 @@ def _warn_if_cold(team: Team) -> None:
         print(f"compiling the {team.task.family} kernels; later runs will find them cached", file=sys.stderr)
 
 
-def _check_disk(config: GenerationConfig, blank: Manifest) -> None:
-    task, total, root = get_task(config.task), sum(config.wanted.values()), config.root.absolute()
-    parts = Manifest.load(root).parts if (root / MANIFEST).exists() else []
-    need = (total - sum(part.episodes for part in parts)) * COMPRESSION * step_bytes(blank)
+def _check_revision(config: GenerationConfig, stored: Manifest, blank: Manifest) -> None:
+    """A dataset of another revision of the simulator is accepted if it lacks no episode."""
+    revision = stored.recipe.get("revision", REVISION)
+    if revision != REVISION and stored.missing(config.wanted):
+        raise DatasetError(
+            f"{config.root} comes from revision {revision} of the simulator and this is {REVISION}, "
+            "so it can be read but not extended: choose another --out"
+        )
+    blank.recipe["revision"] = revision
+
+
+def _check_disk(config: GenerationConfig, stored: Manifest) -> None:
+    task = get_task(config.task)
+    need = stored.missing(config.wanted) * COMPRESSION * step_bytes(stored)
     if task.visual:
-        bare = total - sum(part.episodes for part in parts if part.has_group("images"))
+        bare = sum(config.wanted.values()) - sum(part.episodes for part in stored.parts if part.has_group("images"))
         need += bare * config.images.bytes_per_step(task.chunk_length)
-    try:
-        require_disk_space(next(filter(Path.exists, (root, *root.parents))), need * task.paper.length)
-    except UsageError as shortage:
+    if shortage := disk_shortage(config.root, need * task.paper.length):
         if task.visual:  # images are drawn last, so a run that is cut short would have none
-            raise
+            raise UsageError(shortage)
         print(f"warning: {shortage}. Going on, because whatever is finished can be used", file=sys.stderr)
 
 

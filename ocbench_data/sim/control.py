@@ -21,7 +21,8 @@ def drive(state: State, w: int, action: wp.array[float], period: float) -> None:
         offset = wp.clamp(action[i], -1.0, 1.0) * ACTION_RATE[i] * period
         state.ctrl[w, i] = wp.clamp(state.qpos[w, i] + offset, -JOINT_LIMITS[i], JOINT_LIMITS[i])
     squeeze = wp.clamp(action[6], -1.0, 1.0) * ACTION_RATE[6] * period
-    state.ctrl[w, 6] = wp.clamp(closure(state, w) + squeeze, 0.0, 1.0) * DRIVER_RANGE
+    for finger in range(2):
+        state.ctrl[w, 6 + finger] = wp.clamp(closure(state, w) + squeeze, 0.0, 1.0) * DRIVER_RANGE
 
 
 @wp.func

@@ -24,6 +24,7 @@ class MujocoPhysics:
 
     def __init__(self, model: mujoco.MjModel, state: State, substeps: int, *, sleep: bool, threaded: bool) -> None:
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET  # a diverged world must be seen, not hidden
+        model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE  # islands are small, even where the scene is large
         if sleep:
             model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
         self.substeps = substeps

@@ -80,7 +80,8 @@ FINGER = (
 # The follower's box ends 1 mm behind the face of the pad. A box around the whole link would do the gripping itself.
 PADS = {"tip": (-0.0050, 0.7), "heel": (-0.0237, 0.6)}  # z of the centre, friction
 PAD_Y, PAD_SIZE = 0.0467, (0.011, 0.004, 0.009375)
-PALM_CENTRE, PALM_SIZE = (0, 0, -0.105), (0.030, 0.034, 0.035)  # any lower and it traps the bowling ball
+# The palm is rounded, because a box would come to rest on top of a hanoi peg. Any lower, and it traps the bowling ball.
+PALM_RADIUS, PALM_ENDS = 0.035, (0, -0.008, -0.105, 0, 0.008, -0.105)
 LINKAGE_PIN = (0.0682, -0.0466)
 
 DRIVER = 6
@@ -92,7 +93,7 @@ ROBOT_DOFS = 14
 
 
 def add_robot(spec: mujoco.MjSpec) -> None:
-    """Add the arm, the gripper, their seven servos and the touch sensors."""
+    """Add the arm, the gripper, their servos and the touch sensors."""
     # The benchmark's integrator feels a servo's spring at the start of a 2 ms step, and ours at the end of a longer
     # one. That delay acts as damping. Taking it off kv makes the arm respond as the benchmark's does, to within 1%.
     delay = (spec.option.timestep + 0.002) / 2
@@ -103,7 +104,7 @@ def add_robot(spec: mujoco.MjSpec) -> None:
         body.add_joint(name=link.name, axis=link.axis, ref=link.home, range=[-link.limit, link.limit], armature=0.1)
         set_inertia(body, link.mass, link.centre - origin, np.array(link.inertia) * 1e-3)
         kp, kv, limit = link.servo
-        _add_servo(spec, link.name, mujoco.mjtTrn.mjTRN_JOINT, kp, kv - kp * delay, limit)
+        _add_servo(spec, link.name, kp, kv - kp * delay, limit)
         if link.name in ARM_CAPSULES:
             radius, *ends = ARM_CAPSULES[link.name]
             add_shape(body, Geom.mjGEOM_CAPSULE, [radius], fromto=(ends - origin).ravel(), layer=Layer.ARM)
@@ -111,21 +112,21 @@ def add_robot(spec: mujoco.MjSpec) -> None:
     _add_touch_sensors(spec)
 
 
-def _add_servo(spec: mujoco.MjSpec, target: str, kind: mujoco.mjtTrn, kp: float, kv: float, limit: float) -> None:
-    servo = spec.add_actuator(name=target, target=target, trntype=kind, forcerange=[-limit, limit])
+def _add_servo(spec: mujoco.MjSpec, joint: str, kp: float, kv: float, limit: float) -> None:
+    servo = spec.add_actuator(name=joint, target=joint, trntype=mujoco.mjtTrn.mjTRN_JOINT, forcerange=[-limit, limit])
     servo.set_to_position(kp=kp, kv=kv)
 
 
 def _add_gripper(spec: mujoco.MjSpec, palm: mujoco.MjsBody) -> None:
     set_inertia(palm, 0.927, (0, 0, -0.116), (5e-4, 5e-4, 3e-4))
-    add_shape(palm, Geom.mjGEOM_BOX, PALM_SIZE, pos=PALM_CENTRE, layer=Layer.GRIPPER)
+    add_shape(palm, Geom.mjGEOM_CAPSULE, [PALM_RADIUS], fromto=PALM_ENDS, layer=Layer.GRIPPER)
     _add_finger(spec, palm.add_frame(), "right")
     _add_finger(spec, palm.add_frame(quat=[0, 0, 0, 1]), "left")
     add_constraint(spec, mujoco.mjtEq.mjEQ_JOINT, "right_driver", "left_driver", data=[0, 1])
-    drive = spec.add_tendon(name="drive")
+    # The benchmark drives the mean of these two joints through a tendon. They are held equal, so half a servo on each
+    # does the same, and spares MuJoCo Warp its tendon kernels.
     for side in ("right", "left"):
-        drive.wrap_joint(f"{side}_driver", 0.5)
-    _add_servo(spec, "drive", mujoco.mjtTrn.mjTRN_TENDON, kp=100, kv=10, limit=5)
+        _add_servo(spec, f"{side}_driver", kp=50, kv=5, limit=2.5)
 
 
 def _add_finger(spec: mujoco.MjSpec, mount: mujoco.MjsFrame, side: str) -> None:

@@ -6,8 +6,6 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ocbench_data.errors import UsageError
-
 
 def flush(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on the disk."""
@@ -48,9 +46,12 @@ def write_atomically(target: Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
-def require_disk_space(folder: Path, need: float) -> None:
-    if need > (free := shutil.disk_usage(folder).free):
-        raise UsageError(
-            f"this needs about {need / 1e9:,.1f} GB and the disk of {folder} has {free / 1e9:,.1f} GB free: "
-            "ask for less, or choose a folder on another disk"
-        )
+def disk_shortage(folder: Path, need: float) -> str | None:
+    """What to tell the user if so many bytes will not fit in a folder, which need not exist yet."""
+    existing = next(filter(Path.exists, (folder, *folder.absolute().parents)))
+    if need <= (free := shutil.disk_usage(existing).free):
+        return None
+    return (
+        f"this needs about {need / 1e9:,.1f} GB and the disk of {existing} has {free / 1e9:,.1f} GB free: "
+        "ask for less, or choose a folder on another disk"
+    )

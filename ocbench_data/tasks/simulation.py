@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.control import drive, feel
+from ocbench_data.sim.pairs import list_pairs
 from ocbench_data.sim.physics import Physics, Program, Stage, choose_backend
 from ocbench_data.sim.physics_mujoco import MujocoPhysics
 from ocbench_data.sim.rng import NEXT_EPISODE_STREAM, START_STREAM, Rng, stream_of
@@ -176,7 +177,10 @@ class Simulation:
         self.backend, self.device = choose_backend(backend, device)
         family = family_of(self.task)
         self.kernels, self.setup = family_kernels(family), make_setup(self.task, coverage)
-        self.model = model = build_scene(self.task).compile()
+        scene = build_scene(self.task)
+        if self.backend == "mujoco":
+            list_pairs(scene)
+        self.model = model = scene.compile()
         columns, substeps = family.columns(self.task), round(1 / self.task.fps / model.opt.timestep)
         with wp.ScopedDevice(self.device):
             self.state = allocate_state(model, worlds, len(columns.button_states), len(columns.dynamics_info))
