@@ -10,8 +10,9 @@ from ocbench_data import BatchedEnv, GenerationConfig, Oracle, get_task, load_da
 from ocbench_data.demos.demonstrator import demonstration_kernel
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.demos.strategy import strategy_of
-from ocbench_data.generate import recorder
+from ocbench_data.generate import tape
 from ocbench_data.generate.job import plan_team
+from ocbench_data.generate.recorder import Recorder
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim import physics_warp
 from ocbench_data.tasks import simulation
@@ -33,11 +34,12 @@ DEVICES = ["cpu", pytest.param("cuda:0", marks=needs_gpu)]
 def test_both_back_ends_record_the_same_beginning(task, device):
     reels = []
     for where in ({"backend": "mujoco"}, {"backend": "warp", "device": device}):
-        tape = recorder.Recorder(get_task(task), Knobs(), 2, **where)
-        tape([1, 2])
-        tape([])
-        reels.append(tape.reels[np.argsort(tape.sim.state.seed.numpy()), :60, :18])
-    assert len(tape.step.calls) == 1  # one graph holds the demonstrator, the physics, the rules and the recording
+        recorder = Recorder(get_task(task), Knobs(), 2, **where)
+        recorder.ahead = False
+        recorder([1, 2])
+        recorder([])
+        reels.append(recorder.reels[np.argsort(recorder.sim.state.seed.numpy()), :60, :18])
+    assert len(recorder.step.calls) == 1  # one graph holds the demonstrator, the physics, the rules and the recording
     assert np.quantile(np.abs(reels[0] - reels[1]), 0.9) < 0.01
 
 
@@ -66,7 +68,7 @@ def test_our_kernels_compile_for_cuda(task, tmp_path):
         demonstration_kernel(strategy_of(get_task(task))),
     ]
     if task == FAMILIES[0]:
-        kernels += [simulation.begin_step, recorder.record, physics_warp.load_worlds]
+        kernels += [simulation.begin_step, tape.record, physics_warp.load_worlds]
     for kernel in kernels:
         wp.compile_aot_module(kernel.module, arch=90, module_dir=tmp_path, use_ptx=True)
         assert any(kernel.func.__name__ in path.read_text() for path in tmp_path.glob("*.ptx"))

@@ -11,14 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from ocbench_data.data.order import (
-    Run,
-    in_batches,
-    random_batches,
-    rank_and_world_size,
-    shuffled_epochs,
-    shuffled_pools,
-)
+from ocbench_data.data.order import Run, in_batches, random_batches, serving_order, shuffled_epochs, shuffled_pools
 from ocbench_data.data.selection import select_spans
 from ocbench_data.data.shared import shared_arrays
 from ocbench_data.data.windows import FINAL_STATE, STATE, Batch, Shape, Spans, Windows
@@ -129,13 +122,8 @@ class ChunkDataset(Dataset[Batch]):
 
         The order depends on `seed`, and on `memory` if the data exceed it. `start` skips so many batches.
         """
-        rank, world_size = rank_and_world_size(rank, world_size)
-        require_within("batch_size", batch_size, 1, 2**24)
-        require_within("start", start, 0)
-        require_within("seed", seed, 0)
-        require_within("world_size", world_size, 1, len(self) if self._resident else len(self._bounds) - 1)
-        require_within("rank", rank, 0, world_size - 1)
-        order = {"seed": seed, "rank": rank, "world_size": world_size, "skip": start * batch_size}
+        order = serving_order(batch_size, seed, start, rank, world_size)
+        require_within("world_size", order["world_size"], 1, len(self) if self._resident else len(self._bounds) - 1)
         device = torch.device(device)
         return in_batches(
             self._epochs(device, order) if self._resident else self._pools(device, order), batch_size, device

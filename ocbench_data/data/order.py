@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ocbench_data.data.windows import Batch
+from ocbench_data.errors import require_within
 
 Run = tuple[Callable[[Tensor], Batch], Tensor]
 """A way to gather samples, and the samples to gather with it."""
@@ -21,6 +22,17 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, 
     else:
         found = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
     return found[0] if rank is None else rank, found[1] if world_size is None else world_size
+
+
+def serving_order(batch_size: int, seed: int, start: int, rank: int | None, world_size: int | None) -> dict[str, int]:
+    """Check the arguments of a `batches` method, and turn them into those of the two orders below."""
+    rank, world_size = rank_and_world_size(rank, world_size)
+    require_within("batch_size", batch_size, 1, 2**24)
+    require_within("seed", seed, 0)
+    require_within("start", start, 0)
+    require_within("world_size", world_size, 1)
+    require_within("rank", rank, 0, world_size - 1)
+    return {"seed": seed, "rank": rank, "world_size": world_size, "skip": start * batch_size}
 
 
 def shuffled_epochs(count: int, *, seed: int, rank: int, world_size: int, skip: int) -> Iterator[Tensor]:

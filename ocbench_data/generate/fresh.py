@@ -1,6 +1,5 @@
 """Streaming data: fresh episodes, generated beside training and never written to disk."""
 
-import functools
 import itertools
 import threading
 from collections.abc import Generator, Iterator
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ocbench_data.data.order import in_batches, random_batches, rank_and_world_size, shuffled_epochs
+from ocbench_data.data.order import in_batches, random_batches, rank_and_world_size, serving_order, shuffled_epochs
 from ocbench_data.data.windows import STATE, Batch, Shape, Spans, Windows
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.config import GenerationConfig
@@ -66,11 +65,16 @@ class FreshChunks(IterableDataset[Batch]):
         world_size: int | None = None,
     ) -> Generator[Batch, None, None]:
         """Endless shuffled batches. `start` skips so many, without generating their rounds."""
-        rank, world_size = rank_and_world_size(rank, world_size)
-        require_within("episodes of a round", self.episodes, world_size)
-        device, stop = torch.device(device), threading.Event()
+        order = serving_order(batch_size, seed, start, rank, world_size)
+        require_within("episodes of a round", self.episodes, order["world_size"])
         first, skip = divmod(start, self.refresh_every)
-        rounds = (self._share(number, rank, world_size) for number in itertools.count(first))
+        rounds = (self._share(number, order["rank"], order["world_size"]) for number in itertools.count(first))
+        return self._serve(rounds, batch_size, torch.device(device), seed, skip)
+
+    def _serve(
+        self, rounds: Iterator[range], batch_size: int, device: torch.device, seed: int, skip: int
+    ) -> Generator[Batch, None, None]:
+        stop = threading.Event()
         with ThreadPoolExecutor(1) as thread:
             coming = thread.submit(self._generate, next(rounds), stop)
             try:
@@ -79,10 +83,7 @@ class FreshChunks(IterableDataset[Batch]):
                     coming = thread.submit(self._generate, next(rounds), stop)
                     windows = self._present[1].near(device)
                     epochs = shuffled_epochs(len(windows), seed=seed, rank=0, world_size=1, skip=skip * batch_size)
-                    runs = zip(
-                        itertools.repeat(windows.gather),
-                        map(functools.partial(torch.Tensor.to, device=windows.ends.device), epochs),
-                    )
+                    runs = ((windows.gather, samples.to(windows.ends.device)) for samples in epochs)
                     yield from itertools.islice(in_batches(runs, batch_size, device), self.refresh_every - skip)
                     skip = 0
             finally:

@@ -1,9 +1,4 @@
-"""Runs demonstrators in a batch of worlds and cuts what they do into episodes.
-
-At every step each world writes one row to a tape: its state, its action, and the reward and status
-that the last action led to. A world whose episode has just ended writes its final state, and takes
-the next seed from a queue. The host reads the tape and tops up the queue every `TAPE_LENGTH` steps.
-"""
+"""Runs demonstrators in a batch of worlds, a length of tape at a time, and cuts what they do into episodes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,57 +9,12 @@ import warp as wp
 
 from ocbench_data.demos.demonstrator import Demonstrator
 from ocbench_data.demos.knobs import Knobs
+from ocbench_data.generate.tape import TAPE_LENGTH, blank_tape, record
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.physics import Stage
-from ocbench_data.sim.state import State
 from ocbench_data.store.episode import Episode
 from ocbench_data.tasks.catalogue import Task
-from ocbench_data.tasks.family import Setup
-from ocbench_data.tasks.simulation import Exchange, Simulation, column_names
-
-TAPE_LENGTH = 32
-
-
-@wp.struct
-class Tape:
-    rows: wp.array3d[float]  # (world, step, column): the arrays of `column_names`, then the reward
-    status: wp.array2d[int]
-    seeds: wp.array2d[wp.uint64]
-    cursor: wp.array[int]  # per world
-    queue: wp.array[wp.uint64]
-    queued: wp.array[int]  # how many seeds the queue holds, and how many were asked of it
-
-
-@wp.func
-def append(row: wp.array[float], first: int, values: wp.array[float]) -> int:
-    for i in range(values.shape[0]):
-        row[first + i] = values[i]
-    return first + values.shape[0]
-
-
-@wp.kernel(enable_backward=False)
-def record(setup: Setup, state: State, io: Exchange, tape: Tape) -> None:
-    w = wp.tid()
-    t = tape.cursor[w]
-    tape.cursor[w] = (t + 1) % tape.status.shape[1]
-    tape.status[w, t] = state.status[w]
-    tape.seeds[w, t] = state.seed[w]
-    if state.status[w] != Outcome.IDLE:
-        row = tape.rows[w, t]
-        end = append(row, 0, io.observation[w])
-        end = append(row, end, io.action[w])
-        end = append(row, end, state.qpos[w])
-        end = append(row, end, state.qvel[w])
-        for button in range(state.button_states.shape[1]):
-            row[end + button] = float(state.button_states[w, button])
-        end = append(row, end + state.button_states.shape[1], state.dynamics_info[w])
-        row[end] = io.reward[w]
-    if state.status[w] != Outcome.RUNNING:
-        state.status[w] = Outcome.IDLE
-        ticket = wp.atomic_add(tape.queued, 1, 1)
-        if ticket < tape.queued[0]:
-            state.seed[w] = tape.queue[ticket]
-            io.restart[w] = True
+from ocbench_data.tasks.simulation import Simulation, column_names
 
 
 class Harvest(NamedTuple):
@@ -88,14 +38,11 @@ class Recorder:
         )
         self.demonstrator = Demonstrator(sim, knobs, log_size=worlds * TAPE_LENGTH)
         self.widths = {key: len(names) for key, names in column_names(task).items()}
-        self.tape = tape = Tape()
         with wp.ScopedDevice(sim.device):
-            tape.rows = wp.zeros((worlds, TAPE_LENGTH, sum(self.widths.values()) + 1))
-            tape.status = wp.zeros((worlds, TAPE_LENGTH), dtype=int)
-            tape.seeds = wp.zeros((worlds, TAPE_LENGTH), dtype=wp.uint64)
-            tape.cursor, tape.queued = wp.zeros(worlds, dtype=int), wp.zeros(2, dtype=int)
-            tape.queue = wp.zeros(2 * worlds, dtype=wp.uint64)
+            self.tape = tape = blank_tape(worlds, sum(self.widths.values()) + 1)
         self.step = sim.program(before=[Stage(self.demonstrator.act), Stage(lambda: sim.launch(record, tape))])
+        self.ahead = sim.backend == "warp"
+        """Whether the device plays the next length of tape while the host cuts the last."""
 
         self.waiting: list[int] = []
         self.pending = 0
@@ -104,22 +51,41 @@ class Recorder:
         self.segments: dict[int, list[np.void]] = defaultdict(list)
 
     def __call__(self, seeds: Sequence[int]) -> Harvest:
-        """Queue more episodes, and run for the length of the tape."""
+        """Queue more episodes, and harvest a length of tape."""
         self.waiting += seeds
         self.pending += len(seeds)
-        tape = self.tape
-        queue = np.zeros(len(tape.queue), np.uint64)
+        if not self.ahead:
+            self._play()
+        rows, status, played = self._read()
+        self.pending -= int((status > Outcome.RUNNING).sum())
+        if self.ahead and self.pending:
+            self._play()
+        # Ahead, seeds are asked for a tape early, and an idle world costs a full step.
+        room = max(0, self.sim.worlds * (2 if self.ahead else 1) - self.pending)
+        return Harvest(self._episodes(rows, status, played), int((status == Outcome.RUNNING).sum()), self.pending, room)
+
+    def _play(self) -> None:
+        """On a GPU this returns at once."""
+        queue = np.zeros(len(self.tape.queue), np.uint64)
         count = min(len(self.waiting), len(queue))
         queue[:count] = self.waiting[:count]
-        tape.queue.assign(queue)
-        tape.queued.assign(np.array([count, 0], np.int32))
+        self.tape.queue.assign(queue)
+        self.tape.queued.assign(np.array([count, 0], np.int32))
         for _ in range(TAPE_LENGTH):
             self.step()
+
+    def _read(self) -> list[np.ndarray]:
+        """Wait for the tape, copy out its rows, statuses and seeds, and blank it."""
+        tape = self.tape
         del self.waiting[: tape.queued.numpy().min()]
         for segment in self.demonstrator.take_segments():
             self.segments[int(segment["seed"])].append(segment)
+        copies = [wp.clone(array, "cpu").numpy() for array in (tape.rows, tape.status, tape.seeds)]
+        tape.status.zero_()
+        tape.queued.zero_()
+        return copies
 
-        rows, status, played = tape.rows.numpy(), tape.status.numpy(), tape.seeds.numpy()
+    def _episodes(self, rows: np.ndarray, status: np.ndarray, played: np.ndarray) -> list[Episode]:
         episodes, steady = [], (status == Outcome.RUNNING).all(axis=1)
         for w in np.flatnonzero(status.any(axis=1)):
             if steady[w]:
@@ -131,10 +97,7 @@ class Recorder:
                 episodes.append(self._cut(w, int(played[w, end - 1]), Outcome(status[w, end - 1])))
                 start = end
             self._wind(w, rows[w, start:][status[w, start:] != Outcome.IDLE])
-        self.pending -= len(episodes)
-        spare = self.sim.worlds // 2 if self.sim.backend == "warp" else 0  # there, an idle world costs a full step
-        room = max(0, self.sim.worlds + spare - self.pending)
-        return Harvest(episodes, int((status == Outcome.RUNNING).sum()), self.pending, room)
+        return episodes
 
     def _wind(self, w: np.integer, rows: np.ndarray) -> None:
         start = self.filled[w]
