@@ -1,6 +1,6 @@
 """What to train, and the presets that fill in whatever is left out. Importing this loads no torch."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -106,7 +106,7 @@ class TrainConfig:
                 "--streaming and the knobs are for data that the trainer generates: leave them or --data out"
             )
 
-    def with_preset(self, task: Task, on_gpu: bool) -> "TrainConfig":
+    def with_preset(self, task: Task, on_gpu: bool) -> "RunConfig":
         """This config with every open field filled in."""
         preset = self.preset or ("paper" if on_gpu else "small")
         values = (_paper if preset == "paper" else _small)(task, self.policy)
@@ -115,7 +115,24 @@ class TrainConfig:
         values |= {"preset": preset, "out": Path("runs", f"{task.name}-{self.policy}")}
         values["chunk_length"] = 1 if self.control == "closed-loop" else task.chunk_length
         filled = {name: value for name, value in values.items() if getattr(self, name) is None}
-        return replace(self, task=task.name, **filled)
+        filled["task"] = task.name
+        return RunConfig(**vars(self) | filled)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(TrainConfig):
+    """A config after its preset has been applied."""
+
+    task: str
+    out: Path
+    steps: int
+    batch_size: int
+    learning_rate: float
+    schedule: Literal["constant", "cosine"]
+    width: int
+    chunk_length: int
+    eval_every: int
+    eval_episodes: int
 
 
 def _paper(task: Task, policy: str) -> dict[str, Any]:

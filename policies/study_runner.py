@@ -41,7 +41,7 @@ def _prepare(study: Study, task: Task, settings: Settings, root: Path) -> TrainC
         settings.pop("widen", 1),
     )
     config = TrainConfig(task=task.name, test_mse="test_mse" in study.metrics, **settings)
-    config = replace(config, width=max(8, round((config.with_preset(task, on_gpu=False).width or 0) * widen)))
+    config = replace(config, width=max(8, round(config.with_preset(task, on_gpu=False).width * widen)))
     if study.streaming and config.preset == "paper" and not task.visual:
         return replace(config, streaming=True, knobs=knobs)
     data_seed = config.seed if growth else 0  # where the dataset is what is studied, each run draws its own

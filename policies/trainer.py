@@ -5,7 +5,6 @@ import itertools
 import json
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from ocbench_data.data.windows import Batch
 from ocbench_data.errors import UsageError
 from ocbench_policies import runs
 from ocbench_policies.checkpoint import resume, save_checkpoint
-from ocbench_policies.config import TrainConfig
+from ocbench_policies.config import RunConfig, TrainConfig
 from ocbench_policies.evaluation import evaluate
 from ocbench_policies.learner import Learner, has_bf16, join_ranks, rate_at
 from ocbench_policies.metrics import MetricsLog
@@ -33,7 +32,7 @@ def train(config: TrainConfig) -> dict[str, float]:
     """Train, or resume, and return the run's result: the last metrics, and the mean of the last five evaluations."""
     device, task = join_ranks(), task_of(config)
     rank, world_size = rank_and_world_size(None, None)
-    c: Any = config.with_preset(task, on_gpu=device.type == "cuda")
+    c = config.with_preset(task, on_gpu=device.type == "cuda")
     if c.batch_size % world_size:
         raise UsageError(f"batch_size {c.batch_size} does not divide among {world_size} ranks: choose a multiple")
     folder, source = c.out.expanduser(), open_source(c, task)
@@ -89,7 +88,7 @@ def train(config: TrainConfig) -> dict[str, float]:
     return result
 
 
-def build_policy(c: Any, source: Source) -> Policy:
+def build_policy(c: RunConfig, source: Source) -> Policy:
     torch.manual_seed(c.seed)
     shared = {
         name: getattr(c, name)
@@ -115,7 +114,7 @@ def build_policy(c: Any, source: Source) -> Policy:
     return policy
 
 
-def _learn(learner: Learner, batches: Iterator[Batch], steps: range, c: Any) -> float:
+def _learn(learner: Learner, batches: Iterator[Batch], steps: range, c: RunConfig) -> float:
     """Take some steps, and only then wait for their mean loss."""
     total = torch.zeros((), device=learner.device)
     for step, batch in zip(steps, batches, strict=False):
@@ -137,7 +136,7 @@ def _diverged(step: int) -> UsageError:
 
 
 @torch.no_grad()
-def _measure(policy: Policy, source: Source, c: Any, device: torch.device) -> dict[str, float]:
+def _measure(policy: Policy, source: Source, c: RunConfig, device: torch.device) -> dict[str, float]:
     metrics: dict[str, float] = {}
     policy.eval()
     for split, batches in source.held_batches(c.batch_size, device).items():

@@ -8,6 +8,11 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the tests run in parallel
 os.environ["HF_HUB_OFFLINE"] = "1"  # only the subprocesses that are given a stand-in may talk to a Hub
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def scratch(tmp_path_factory):
     os.environ["OCBENCH_SCRATCH"] = str(tmp_path_factory.mktemp("scratch"))

@@ -25,8 +25,7 @@ FAMILIES = [
     "hanoi-lite-single-task2",
     "bowling-task1",
 ]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-DEVICES = ["cpu", pytest.param("cuda:0", marks=needs_gpu)]
+DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -74,7 +73,7 @@ def test_our_kernels_compile_for_cuda(task, tmp_path):
         assert any(kernel.func.__name__ in path.read_text() for path in tmp_path.glob("*.ptx"))
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_auto_takes_the_gpu_and_tensors_stay_on_it():
     assert plan_team(GenerationConfig(task=LITE), 10).device == "cuda:0"
     env, oracle = BatchedEnv(LITE, 256, autoreset=False), Oracle(LITE)
@@ -84,7 +83,7 @@ def test_auto_takes_the_gpu_and_tensors_stay_on_it():
     assert step.observation.is_cuda and (step.outcome == int(Outcome.SUCCESS)).float().mean() > 0.8
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_the_gpu_draws_what_the_cpu_draws():
     images = [
         BatchedEnv(f"visual-{LITE}", 4, backend="warp", device=device).reset(0).cpu() for device in ("cpu", "cuda:0")
@@ -92,7 +91,7 @@ def test_the_gpu_draws_what_the_cpu_draws():
     assert (images[0].float() - images[1].float()).abs().mean() < 1
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_the_paper_preset_trains_on_the_gpu(blocks, tmp_path):
     from ocbench_policies.config import TrainConfig
     from ocbench_policies.trainer import train

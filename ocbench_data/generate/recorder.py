@@ -40,7 +40,8 @@ class Recorder:
         self.widths = {key: len(names) for key, names in column_names(task).items()}
         with wp.ScopedDevice(sim.device):
             self.tape = tape = blank_tape(worlds, sum(self.widths.values()) + 1)
-        self.step = sim.program(before=[Stage(self.demonstrator.act), Stage(lambda: sim.launch(record, tape))])
+        self.stages = [Stage(self.demonstrator.act), Stage(lambda: sim.launch(record, tape))]
+        self.step = sim.program(before=self.stages)
         self.ahead = sim.backend == "warp"
         """Whether the device plays the next length of tape while the host cuts the last."""
 

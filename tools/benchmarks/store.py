@@ -1,31 +1,23 @@
-"""How the time and memory of opening, statistics, export and serving grow with a dataset."""
+"""Large datasets, made by repeating real block-single-task1 episodes. Each job has a process of its own."""
 
 import itertools
-import json
+import multiprocessing
+import re
 import resource
-import subprocess
-import sys
-import tempfile
+import shutil
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
-from common import print_header, print_row, rate
+from common import rate
 
-from ocbench_data.cli.command import command
+from benchmarks import Config, Row
 
 JOBS = ("open", "statistics", "export", "serve", "serve under a cap")
-
-
-@dataclass(frozen=True)
-class Config:
-    """Build datasets by repeating real block-single-task1 episodes, and time each job in a process of its own."""
-
-    steps: tuple[int, ...] = (5_000_000, 50_000_000)
-    cap: int = 2**30
-    """Bytes that the capped process may allocate beyond what it holds after its imports."""
-    job: tuple[str, Path] | None = None
-    """Run just this job on this dataset, and print its figures."""
+CAP = 2**30
+"""Bytes that the capped process may allocate beyond what it holds after its imports."""
 
 
 def build(root: Path, steps: int) -> None:
@@ -50,7 +42,7 @@ def build(root: Path, steps: int) -> None:
         writer.commit({"train": first + len(part), "val": 0})
 
 
-def run_job(job: str, root: Path, cap: int) -> dict[str, float]:
+def run_job(job: str, root: Path) -> dict[str, float]:
     """Seconds after the imports (for serving, to the first batch), peak resident memory, and samples per second."""
     import psutil
 
@@ -66,7 +58,7 @@ def run_job(job: str, root: Path, cap: int) -> dict[str, float]:
         torch.set_num_threads(1)
         if job == "serve under a cap":
             resource.setrlimit(
-                resource.RLIMIT_DATA, (psutil.Process().memory_info().data + cap, resource.RLIM_INFINITY)
+                resource.RLIMIT_DATA, (psutil.Process().memory_info().data + CAP, resource.RLIM_INFINITY)
             )
     began = time.perf_counter()
     demos = load_dataset(root)
@@ -81,33 +73,24 @@ def run_job(job: str, root: Path, cap: int) -> dict[str, float]:
         next(batches)
     figures["seconds"] = time.perf_counter() - began
     if job.startswith("serve"):
-        figures["rate"] = rate(lambda: next(batches), 1024, seconds=8)
-    return figures | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3}
+        figures["samples/s"] = rate(lambda: next(batches), 1024, seconds=8)
+    # getrusage would count what the parent process held.
+    return figures | {"peak MB": int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3}
 
 
-@command(Config)
-def main(config: Config) -> None:
-    if config.job:
-        print(json.dumps(run_job(*config.job, config.cap)))
-        return
-    print_header("Steps", "Job", "Seconds", "Peak MB", "Samples/s")
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def run(config: Config, scratch: Path) -> Iterator[Row]:
+    root = scratch / "data"
+    smallest: dict[tuple[str, str], float] = {}
     for steps in config.steps:
-        with tempfile.TemporaryDirectory() as root:
-            subprocess.run(
-                [
-                    sys.executable,
-                    "-c",
-                    f"import pathlib, bench_store; bench_store.build(pathlib.Path({root!r}), {steps})",
-                ],
-                cwd=Path(__file__).parent,
-                check=True,
-            )
-            for job in JOBS:
-                figures = json.loads(
-                    subprocess.check_output([sys.executable, __file__, "--cap", str(config.cap), "--job", job, root])
-                )
-                print_row([float(steps), job, f"{figures['seconds']:.2f}", figures["peak"], figures.get("rate", "")])
-
-
-if __name__ == "__main__":
-    main()
+        apart(build, root, steps)
+        for job in JOBS:
+            for name, value in apart(run_job, job, root).items():
+                peer = (f"{config.steps[0]:,} steps", smallest[job, name]) if (job, name) in smallest else ()
+                yield Row(f"{job}, {steps:,} steps: {name}", value, *peer)
+                smallest.setdefault((job, name), value)
+        shutil.rmtree(root)

@@ -1,0 +1,35 @@
+"""Steps per CPU-second of `generate_dataset` and of evaluation, beside the calls to MuJoCo within them."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import FAMILIES, Config, Row, physics_clock
+from ocbench_data import GenerationConfig, generate_dataset, get_task
+from ocbench_policies.evaluation import evaluate
+from ocbench_policies.policy import Architecture, Policy
+
+LITE = "block-lite-single-task1"
+SIMULATED_SECONDS = 3000
+
+
+def run(config: Config, scratch: Path) -> Iterator[Row]:
+    for task in map(get_task, (*FAMILIES, LITE)):
+        for episodes in (1, SIMULATED_SECONDS * task.fps // task.paper.length):  # the first loads the kernels
+            out = scratch / f"{task.name}-{episodes}"
+            with physics_clock() as physics:
+                began = time.process_time()
+                steps = generate_dataset(
+                    GenerationConfig(task=task.name, episodes=episodes, val_episodes=0, backend="mujoco", out=out)
+                )
+        yield Row(f"generation, {task.name}", steps / (time.process_time() - began), "physics", steps / sum(physics))
+
+    for name, episodes in ((FAMILIES[0], 10), (FAMILIES[0], 100), (LITE, 100)):
+        shape = {"width": 256, "depth": 8, "chunk_length": get_task(name).chunk_length, "state_size": 28}
+        policy = Policy(Architecture(task=name, head="flow", **shape))  # type: ignore[arg-type]
+        policy.action_scale[:] = 0.05  # untrained, it would flail
+        with physics_clock() as physics:
+            began = time.process_time()
+            moves = episodes * evaluate(policy, episodes, backend="mujoco")["mean_length"]
+        what = f"evaluating flow [256] x 8, {episodes} episodes of {name}"
+        yield Row(what, moves / (time.process_time() - began), "physics", moves / sum(physics))
