@@ -1,5 +1,7 @@
-"""How much of this machine the process may use."""
+"""How much of this machine the process may use, and how to waste less of it."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -30,3 +32,9 @@ def usable_memory() -> int:
                     if file.exists() and (text := file.read_text().strip()).isdigit():
                         limits.append(int(text))
     return min(limits)
+
+
+def spare_the_collector() -> None:
+    """For processes of our own. Searching freshly imported libraries for garbage takes up to a quarter of start-up."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import tyro
 
 from ocbench_data.errors import UsageError
+from ocbench_data.machine import spare_the_collector
 
 Config = TypeVar("Config")
 
@@ -37,6 +38,7 @@ def command(config_type: type[Config]) -> Callable[[Callable[[Config], None]], C
         @functools.wraps(run)
         def main(arguments: list[str] | None = None) -> None:
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, and nothing here needs them
+            spare_the_collector()
             try:
                 run(parse(config_type, sys.argv[1:] if arguments is None else arguments))
             except UsageError as error:

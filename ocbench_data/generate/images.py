@@ -23,7 +23,7 @@ from ocbench_data.store.parts import seal
 from ocbench_data.store.reader import Reader
 from ocbench_data.store.writer import STAGING, dataset_lock, install, try_lock
 from ocbench_data.tasks.catalogue import get_task
-from ocbench_data.view.cameras import DRAWN_FIELDS, Cameras
+from ocbench_data.view.stage import DRAWN_FIELDS
 
 FRAME_STEP = "frame_index"
 """The array beside the images that gives each one's step within its episode."""
@@ -54,6 +54,8 @@ def declare_images(root: Path, config: ImageConfig) -> Feature:
 
 
 def _painter(task: str, resolution: int, device: str) -> Draw:
+    from ocbench_data.view.cameras import Cameras  # MuJoCo Warp is slow to import, and only the painters need it
+
     return Cameras(get_task(task), FRAMES_PER_SHARD, resolution, device).draw
 
 

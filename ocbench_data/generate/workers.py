@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ocbench_data.errors import UsageError
+from ocbench_data.machine import spare_the_collector
 
 
 class Worker:
@@ -67,6 +68,7 @@ def start_workers(
 
 
 def _serve() -> None:
+    spare_the_collector()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not get among the answers
     build, target = pickle.load(sys.stdin.buffer), None

@@ -13,12 +13,10 @@ from ocbench_data.store.manifest import CAMERAS
 from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.simulation import Simulation
 from ocbench_data.view.objects import LOOKS
-from ocbench_data.view.stage import build_stage
+from ocbench_data.view.stage import DRAWN_FIELDS, build_stage
 
 GPU_PIXELS = 512 * 224**2
 """Per camera, in one pass."""
-DRAWN_FIELDS = ("qpos", "button_states", "dynamics_info")
-"""An image depends on nothing else."""
 
 
 class Cameras:

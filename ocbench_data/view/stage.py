@@ -10,6 +10,8 @@ from ocbench_data.view.paint import grey
 from ocbench_data.view.robot import dress_robot
 
 Texture, Builtin, Mark = mujoco.mjtTexture, mujoco.mjtBuiltin, mujoco.mjtMark
+DRAWN_FIELDS = ("qpos", "button_states", "dynamics_info")
+"""An image depends on nothing else."""
 
 
 def build_stage(task: Task) -> mujoco.MjModel:

@@ -15,7 +15,8 @@ from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_data.store.reader import Reader
 from ocbench_data.tasks.catalogue import Task, get_task
 from ocbench_data.tasks.simulation import Simulation
-from ocbench_data.view.cameras import DRAWN_FIELDS, Cameras
+from ocbench_data.view.cameras import Cameras
+from ocbench_data.view.stage import DRAWN_FIELDS
 
 VIDEO_FPS = 10
 STATES_PER_PASS = 64
