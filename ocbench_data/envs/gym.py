@@ -19,7 +19,7 @@ from ocbench_data.tasks.catalogue import get_task
 Info = dict[str, Any]
 
 
-def _spaces(env: BatchedEnv) -> tuple[Box[Any], Box[Any]]:
+def _spaces(env: BatchedEnv) -> "tuple[Box[Any], Box[Any]]":
     """Of one environment's observation and action."""
     action = Box(-1, 1, (7,), np.float32)
     if env.task.visual:
