@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.envs.registry import register_environments
 from ocbench_data.errors import DatasetError, UsageError
+from ocbench_data.outcome import Outcome
 from ocbench_data.tasks.catalogue import get_task, list_tasks
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ __all__ = [
     "GenerationConfig",
     "Knobs",
     "Oracle",
+    "Outcome",
     "UsageError",
     "generate_dataset",
     "get_task",

@@ -1,14 +1,22 @@
-"""Behavioral cloning policies, their trainer, their evaluation and the paper's studies."""
+"""Behavioral cloning policies, their trainer, their evaluation and the paper's studies.
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+Names are imported on first use, so that the commands can print their help without loading torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ocbench_policies.policy import Policy
+    from ocbench_policies.agent import Agent
+    from ocbench_policies.checkpoint import load_policy
+    from ocbench_policies.evaluation import evaluate
+
+__all__ = ["Agent", "evaluate", "load_policy"]
+
+_MODULES = {"Agent": "agent", "evaluate": "evaluation", "load_policy": "checkpoint"}
 
 
-def load_policy(source: str | Path, device: str = "cpu", *, revision: str | None = None) -> "Policy":
-    """Load a trained policy from a run's folder, its `policy.safetensors`, or a Hub model repo that holds that file."""
-    from ocbench_policies.checkpoint import read_policy
-
-    return read_policy(source, revision).to(device).eval()
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

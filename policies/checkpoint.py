@@ -73,7 +73,8 @@ def resume(folder: Path, policy: Policy, optimizer: torch.optim.Optimizer) -> in
     return header["step"]
 
 
-def read_policy(source: str | Path, revision: str | None = None) -> Policy:
+def load_policy(source: str | Path, device: str = "cpu", *, revision: str | None = None) -> Policy:
+    """Load a trained policy from a run's folder, its `policy.safetensors`, or a Hub model repo that holds that file."""
     path = Path(source).expanduser()
     if names_a_repo(source):
         from huggingface_hub import errors, hf_hub_download
@@ -91,4 +92,4 @@ def read_policy(source: str | Path, revision: str | None = None) -> Policy:
         raise UsageError(f"{source} has a {architecture.head!r} head: add its file to policies/heads")
     policy = Policy(architecture)
     policy.load_state_dict(tensors)
-    return policy
+    return policy.to(device).eval()

@@ -53,6 +53,8 @@ class TrainConfig:
 
     episodes: int | None = None
     """Train on only the first so many episodes. With --streaming: how many make a round."""
+    outcomes: Literal["successful", "all"] | None = None
+    """Which episodes of a dataset to train on. Default: the successful ones."""
     streaming: bool = False
     """Train on fresh episodes, generated meanwhile and never written to disk."""
     refresh_every: int | None = None
@@ -101,6 +103,8 @@ class TrainConfig:
             raise UsageError(
                 "closed-loop control trains on single actions: leave chunk_length out, or choose replanning"
             )
+        if self.streaming and self.outcomes == "all":
+            raise UsageError("streaming data holds only successful episodes: leave --outcomes or --streaming out")
         if self.data and (self.streaming or self.knobs != Knobs()):
             raise UsageError(
                 "--streaming and the knobs are for data that the trainer generates: leave them or --data out"

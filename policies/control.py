@@ -1,11 +1,13 @@
 """The control strategies of the paper's Figure 7: which chunk, and which of its actions, is used at each step."""
 
 from collections import deque
+from typing import get_args
 
 import torch
 from torch import Tensor
 
 from ocbench_data.errors import UsageError
+from ocbench_policies.config import Control
 
 LONGEST_RANDOM_DELAY = 9
 
@@ -23,6 +25,8 @@ class Controller:
             raise UsageError(
                 "closed-loop control needs a policy trained with it: for one with chunks, choose replanning"
             )
+        if strategy not in get_args(Control):
+            raise UsageError(f"unknown control {strategy!r}: choose from {', '.join(get_args(Control))}")
         self.strategy, self.chunk_length = strategy, chunk_length
         self.chunks: deque[Tensor] = deque(maxlen=chunk_length)
 

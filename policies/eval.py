@@ -1,6 +1,7 @@
 """`ocb-eval`."""
 
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,7 +11,6 @@ from tyro.conf import Positional
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.errors import require_within
-from ocbench_policies import load_policy
 from ocbench_policies.config import Control
 
 
@@ -40,7 +40,7 @@ def main(config: Config) -> None:
     require_within("videos", config.videos, 0, min(config.episodes, 100))
     import torch
 
-    from ocbench_policies.evaluation import evaluate
+    from ocbench_policies import evaluate, load_policy
     from ocbench_policies.metrics import describe
 
     policy = load_policy(config.run, "cuda" if torch.cuda.is_available() else "cpu")
@@ -60,6 +60,7 @@ def main(config: Config) -> None:
     )
     if film:
         film.save(config.out.expanduser())
+        print(f"wrote the videos in {config.out}", file=sys.stderr)
     task = policy.architecture.task
     print(
         json.dumps({"task": task, **results})

@@ -14,6 +14,7 @@ from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.seeds import episode_seed
 from ocbench_data.outcome import Outcome
 from ocbench_data.store.summary import throughput
+from ocbench_policies.agent import Agent
 from ocbench_policies.control import Controller
 from ocbench_policies.policy import ACTIONS, Policy
 
@@ -41,7 +42,7 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
 
 
 def evaluate(
-    policy: Policy,
+    model: Policy | Agent,
     episodes: int,
     *,
     control: str | None = None,
@@ -50,13 +51,14 @@ def evaluate(
     oracle: bool = False,
     watch: Watcher | None = None,
 ) -> dict[str, float]:
-    """Score a policy on start states that no dataset has. `watch` sees the first batch at every step."""
+    """Score a model on start states that no dataset has. `watch` sees the first batch at every step."""
     require_within("episodes", episodes, 1, 10**7)
     require_within("seed", seed, 0, 2**63 - 1)
-    task, device = get_task(policy.architecture.task), policy.action_scale.device
-    tally, was_training = _Tally(), policy.training
-    policy.eval()
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    if not isinstance(model, Policy | Agent):
+        raise UsageError(f"cannot evaluate a {type(model).__name__}: wrap it as ocbench_policies.Agent(model, task)")
+    agent = Agent.of(model) if isinstance(model, Policy) else model
+    task, device, tally = get_task(agent.task), torch.device(agent.device), _Tally()
+    with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         for first in range(0, episodes, MOST_ENVS):
             seeds = [episode_seed(seed, "eval", index) for index in range(first, min(first + MOST_ENVS, episodes))]
@@ -64,15 +66,12 @@ def evaluate(
                 "backend": backend,
                 "device": str(device) if device.type == "cuda" and backend != "mujoco" else None,
             }
-            env = BatchedEnv(
-                task, len(seeds), autoreset=False, sleep=True, resolution=policy.architecture.resolution, **where
-            )
+            env = BatchedEnv(task, len(seeds), autoreset=False, sleep=True, resolution=agent.resolution, **where)
             env.reset(seeds, draw=False)
-            controller = Controller(control or policy.architecture.control, policy.architecture.chunk_length)
+            controller = Controller(control or agent.control, agent.chunk_length or task.chunk_length)
             _roll_out(
-                policy, env, controller, Oracle(task, **where) if oracle else None, None if first else watch, tally
+                agent, env, controller, Oracle(task, **where) if oracle else None, None if first else watch, tally
             )
-    policy.train(was_training)
 
     success = np.array(tally.outcomes) == Outcome.SUCCESS
     low, high = wilson_interval(int(success.sum()), episodes)
@@ -92,10 +91,10 @@ def evaluate(
 
 
 def _roll_out(
-    policy: Policy, env: BatchedEnv, controller: Controller, oracle: Oracle | None, watch: Watcher | None, tally: _Tally
+    agent: Agent, env: BatchedEnv, controller: Controller, oracle: Oracle | None, watch: Watcher | None, tally: _Tally
 ) -> None:
-    a, device = policy.architecture, policy.action_scale.device
-    lags = range((a.history - 1) * a.stride, -1, -a.stride)
+    device, length = agent.device, controller.chunk_length
+    lags = range((agent.history - 1) * agent.stride, -1, -agent.stride)
     seen: deque[Tensor] = deque(maxlen=lags[0] + 1)
     returns, running = torch.zeros(env.num_envs, device=env.device), torch.arange(env.num_envs)
     next_query = 0
@@ -107,15 +106,12 @@ def _roll_out(
         chunk = None
         if controller.needs_chunk(t):
             history = torch.stack([seen[min(lag, t)][running] for lag in lags], dim=1)
-            chunk = torch.zeros(env.num_envs, a.chunk_length, ACTIONS, device=device)
-            chunk[running] = torch.cat(
-                [policy.act(some) for some in history.split(IMAGES_PER_PASS if a.encoder else MOST_ENVS)]
-            )
-            if not chunk.isfinite().all():
-                raise UsageError("the policy's actions are not finite: its training diverged, so lower --learning-rate")
+            chunk = torch.zeros(env.num_envs, length, ACTIONS, device=device)
+            passes = history.squeeze(1).split(IMAGES_PER_PASS if env.task.visual else MOST_ENVS)
+            chunk[running] = torch.cat([_checked(agent.act(some), len(some), length) for some in passes])
             if oracle and t >= next_query:
-                advice = torch.from_numpy(oracle.chunk(env.sim.stored_state(), a.chunk_length)).to(device)
-                tally.oracle_errors.append((float(policy.action_mse(chunk[running], advice[running])), len(running)))
+                advice = torch.from_numpy(oracle.chunk(env.sim.stored_state(), length)).to(device)
+                tally.oracle_errors.append((float(agent.action_mse(chunk[running], advice[running])), len(running)))
                 next_query += env.task.step_limit // ORACLE_QUERIES
         step = env.step(controller.action(t, chunk), draw=False)
         returns += step.reward
@@ -127,6 +123,17 @@ def _roll_out(
     tally.returns += returns.tolist()
     tally.outcomes += step.outcome.tolist()
     tally.lengths += env.sim.state.step.numpy().tolist()
+
+
+def _checked(chunk: Tensor, count: int, length: int) -> Tensor:
+    if chunk.shape != (count, length, ACTIONS):
+        raise UsageError(
+            f"the model gave actions of shape {tuple(chunk.shape)}, not {(count, length, ACTIONS)}: "
+            "reshape them, or give the Agent their chunk_length"
+        )
+    if not chunk.isfinite().all():
+        raise UsageError("the model's actions are not finite: its training diverged, so lower the learning rate")
+    return chunk.float()
 
 
 def _observe(env: BatchedEnv, running: Tensor) -> Tensor:

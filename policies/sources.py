@@ -46,6 +46,7 @@ class Source:
     state_names: list[str]
     identity: str
     """Changes if the training data do."""
+    summary: str
     stride: int = 1
     resolution: int = 224
 
@@ -66,18 +67,19 @@ def open_source(config: TrainConfig, task: Task) -> Source:
         unseen = FreshChunks(
             replace(generation, episodes=generation.wanted["val"], seed=2**40), refresh_every=1, **window
         )
-        return Source(fresh, unseen, next(fresh.peek(FITTING_SAMPLES)), fresh.state_names, "streaming")
+        summary = f"the successes among {config.episodes:,} fresh episodes every {config.refresh_every:,} steps"
+        return Source(fresh, unseen, next(fresh.peek(FITTING_SAMPLES)), fresh.state_names, "streaming", summary)
 
     location = config.data or _default_dataset(config, task)
     demos = load_dataset(location, episodes=config.episodes, images=task.visual)
     if demos.task.name != (name := replace(task, visual=False).name):
         raise DatasetError(f"{location} holds {demos.task.name}, not {name}: leave --task out, or give other --data")
-    train, val = ChunkDataset(demos, images=task.visual, **window), None
+    success = None if config.outcomes == "all" else True
+    train, val = ChunkDataset(demos, images=task.visual, success=success, **window), None
     if demos.manifest.episodes("val"):
         held_out = load_dataset(location, "val", images=task.visual)
-        val = ChunkDataset(
-            held_out, images=task.visual, success=bool(held_out.episodes["success"].any()) or None, **window
-        )
+        kept = success if held_out.episodes["success"].any() else None
+        val = ChunkDataset(held_out, images=task.visual, success=kept, **window)
     state = demos.features.get("observation.state")
     resolution = demos.features[IMAGE_KEYS[0]].shape[0] if task.visual else 224
     return Source(
@@ -86,6 +88,7 @@ def open_source(config: TrainConfig, task: Task) -> Source:
         next(train.peek(FITTING_SAMPLES, images=False)),
         (state and state.names) or [],
         _identity(demos),
+        f"{len(train):,} samples from {len(set(train.spans.episode)):,} of the {len(demos):,} episodes in {location}",
         train.shape.stride,
         resolution,
     )

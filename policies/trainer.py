@@ -47,8 +47,9 @@ def train(config: TrainConfig) -> dict[str, float]:
     bf16 = has_bf16(device) if c.bf16 is None else c.bf16
     learner = Learner(policy, device, compile=c.compile, bf16=bf16)
     step = resume(folder, policy, learner.optimizer)
-    millions = sum(parameter.numel() for parameter in policy.parameters()) / 1e6
-    say(f"{c.preset} preset: {c.policy} [{c.width}] x {c.depth} ({millions:.1f}M) on {task.name}, into {folder}")
+    size = sum(parameter.numel() for parameter in policy.parameters())
+    say(f"{c.preset} preset: {c.policy} [{c.width}] x {c.depth} ({size:,} weights) on {task.name}, into {folder}")
+    say(f"data: {source.summary}")
     hardware = f"{world_size} x {device.type}{' in bf16' * bf16}"
     say(f"steps {step:,} to {c.steps:,} with batches of {c.batch_size}, on {hardware}")
     with contextlib.ExitStack() as stack:
@@ -146,9 +147,9 @@ def _measure(policy: Policy, source: Source, c: RunConfig, device: torch.device)
             losses.append(float(policy.forward(observation_of(batch), batch["action"])))
             errors.append(float(policy.action_mse(policy.act(observation_of(batch)), batch["action"])))
         metrics |= {f"{split}_loss": float(np.mean(losses)), f"{split}_mse": float(np.mean(errors))}
-    policy.train()
     if c.eval_episodes:
         metrics |= evaluate(policy, c.eval_episodes, backend=c.backend, oracle=c.test_mse)
+    policy.train()
     return metrics
 
 

@@ -58,6 +58,7 @@ def test_no_window_crosses_an_episodes_end(demos, chunk, history, delay):
         ({}, steps_of([0, 1, 3, 4, 6, 7, 9, 10])),
         ({"success": False}, steps_of([2, 5, 8])),
         ({"episodes": range(1, 4)}, steps_of([1, 3])),
+        ({"episodes": np.arange(11) < 2}, steps_of([0, 1])),
         ({"episodes": [1, 4], "subtask": "cube"}, [*range(1004, 1009), *range(4008, 4017)]),
         ({"episodes": [1, 4], "mistake": True}, list(range(1000, 1004))),
     ],
@@ -124,6 +125,8 @@ def test_fresh_data_differs_by_round_and_by_rank_and_resumes(tmp_path, monkeypat
     assert [set(batch["episode_index"].tolist()) for batch in served] == [{0, 2}, {4, 6}, {1, 3}]
     assert batches(1, rank=0, world_size=2, start=1)[0]["action"].equal(served[1]["action"])
     assert not list(tmp_path.iterdir())
+    with pytest.raises(UsageError, match="batch_size"):
+        fresh.batches(0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")

@@ -97,3 +97,9 @@ def test_videos_and_plots(blocks, tmp_path):
     run("ocb-info", blocks, "--plots", cwd=tmp_path)
     assert np.asarray(Image.open(tmp_path / "data-plots.png")).std() > 10
     assert "episodes 0 to 11" in refusal("ocb-view", blocks, "--episode", 12)
+
+
+def test_the_wrist_camera_sees_past_the_joint_that_it_passes_through():
+    qpos = np.r_[-1.70106, -1.7002, 2.00574, -1.88022, -1.5716, -6.28146, np.zeros(8), 0.3, 0.4, 0.03, 1, 0, 0, 0]
+    wrist = Cameras(get_task(LITE), resolution=128).draw({"qpos": qpos[None]})[0, 2]
+    assert wrist[20:60, 56:72].min() > 100  # the table, lit or in shadow

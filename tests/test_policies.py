@@ -5,8 +5,8 @@ import pytest
 import torch
 from helpers import FIXTURES, LITE
 
-from ocbench_data import BatchedEnv, ChunkDataset, load_dataset
-from ocbench_policies import load_policy
+from ocbench_data import BatchedEnv, ChunkDataset, UsageError, load_dataset
+from ocbench_policies import Agent, load_policy
 from ocbench_policies.control import Controller
 from ocbench_policies.evaluation import evaluate, wilson_interval
 from ocbench_policies.policy import Architecture, Policy
@@ -71,6 +71,16 @@ def test_evaluation_draws_only_when_the_policy_looks(monkeypatch):
     )
     length = evaluate(policy, 1, backend="mujoco")["mean_length"]
     assert drawn == list(range(0, int(length), 3))
+
+
+def test_any_function_is_evaluated_on_the_same_start_states():
+    policy = tiny()
+    ours, theirs, options = [], [], {"episodes": 2, "backend": "mujoco"}
+    evaluate(policy, watch=lambda env: ours.append(env.states()), **options)
+    evaluate(Agent(lambda state: policy.act(state), LITE), watch=lambda env: theirs.append(env.states()), **options)
+    assert torch.stack(ours).equal(torch.stack(theirs))
+    with pytest.raises(UsageError, match=r"shape \(2, 7\), not \(2, 3, 7\)"):
+        evaluate(Agent(torch.nn.Linear(28, 7), LITE), **options)
 
 
 def test_the_interval_is_wilsons():

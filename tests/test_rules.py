@@ -55,8 +55,9 @@ def test_the_catalogue_has_the_sizes_and_limits_of_table_3():
         "switch": (0, 0, (1500, 300), (1500, 300), (4000, 800)),
         "hanoi": ((1000, 300), (3000, 900), (7000, 2100)),
     }
-    assert len(set(list_tasks())) == len(list_tasks(visual=True)) == 55
-    for task in map(get_task, list_tasks()):
+    tasks = [task for task in map(get_task, list_tasks()) if task.paper.score]
+    assert len(set(tasks)) == 55 and len(list_tasks()) == len(list_tasks(visual=True))
+    for task in tasks:
         names = column_names(task)["observation.state"]
         assert len(set(names)) == len(names)
         if task.family == "bowling":

@@ -9,7 +9,7 @@ from helpers import BIN, FIXTURES, LITE, REPO, generate, refusal, run
 from hub_stand_in import Repo
 from safetensors.torch import load_file
 
-from ocbench_data import UsageError, get_task
+from ocbench_data import UsageError, get_task, load_dataset
 from ocbench_data.generate.config import ImageConfig
 from ocbench_policies import load_policy, study
 from ocbench_policies.config import TrainConfig
@@ -106,6 +106,15 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(b
 def test_data_that_does_not_fit_is_refused(blocks, task, words, tmp_path):
     with pytest.raises(UsageError, match=words):
         train(tiny(blocks, tmp_path, task=task))
+
+
+def test_failed_episodes_are_trained_on_only_when_asked(tmp_path, capsys):
+    data = generate(tmp_path / "data", episodes=8, mistake_probability=0.6)
+    successes = load_dataset(data).episodes["success"].sum()
+    assert 0 < successes < 8
+    for outcomes, used in ((None, successes), ("all", 8)):
+        train(tiny(data, tmp_path / f"run-{used}", outcomes=outcomes))
+        assert f"from {used} of the 8 episodes" in capsys.readouterr().out
 
 
 def test_a_missing_or_damaged_checkpoint_is_refused(tmp_path):

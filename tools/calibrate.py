@@ -38,7 +38,9 @@ def calibrate(name: str, config: Config) -> bool:
         ]
     ).T
     paper, points = team.task.paper, BOWLING_POINTS if team.task.scored_by_return else SUCCESS_POINTS
-    within = abs(returns.mean() - paper.score) <= points and abs(lengths.mean() / paper.length - 1) <= LENGTH_SHARE
+    within = True  # a task that is not the paper's has nothing to match
+    if paper.score is not None and paper.length:
+        within = abs(returns.mean() - paper.score) <= points and abs(lengths.mean() / paper.length - 1) <= LENGTH_SHARE
     ours = [
         f"{x.mean():.{digits}f} ± {x.std() / len(x) ** 0.5:.{digits}f}" for x, digits in ((returns, 1), (lengths, 0))
     ]

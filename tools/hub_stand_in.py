@@ -1,12 +1,15 @@
 """A loopback stand-in for the Hugging Face Hub, with just enough of its API for the real clients.
 
-Run it, and set the variables that it prints, to try publishing without an account.
+Run it, and set the variables that it prints, to try publishing without an account. Repos live in its memory.
 """
 
+import argparse
 import base64
+import contextlib
 import hashlib
 import json
 import re
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -178,5 +181,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    print("Serving until Ctrl-C. In another shell, run:", file=sys.stderr)
     print("export", *(f"{name}={value}" for name, value in StandIn().environment.items()), flush=True)
-    threading.Event().wait()
+    with contextlib.suppress(KeyboardInterrupt):
+        threading.Event().wait()

@@ -7,6 +7,7 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from ocbench_data.cli.command import command, print_summary
+from ocbench_data.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,13 @@ class Config:
 
 @command(Config)
 def main(config: Config) -> None:
+    from ocbench_data.data.demonstrations import names_a_repo
     from ocbench_data.store.reader import Reader, verify
     from ocbench_data.store.summary import summarise
 
     root = config.dataset.expanduser()
+    if names_a_repo(str(root)):
+        raise UsageError(f"there is no folder {root}: check the path. The card of a Hub repo has its summary")
     summary = summarise(root)
     if config.verify:
         summary["verified_files"] = verify(root)

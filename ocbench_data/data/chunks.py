@@ -55,6 +55,8 @@ class ChunkDataset(Dataset[Batch]):
         images: bool | None = None,
         memory: int | None = None,
     ) -> None:
+        if not isinstance(demos, Reader):
+            raise UsageError(f"ChunkDataset takes what load_dataset returns, not a {type(demos).__name__}")
         features = demos.features
         has_images = IMAGE_KEYS[0] in features
         if images and not has_images:

@@ -2,6 +2,7 @@
 
 import operator
 import os
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,8 @@ class Demonstrations(Reader):
         """One episode: its arrays, time first, and its last state under `final.<key>`."""
         import torch
 
+        if isinstance(index, slice):
+            raise UsageError("episodes differ in length, so index one at a time, or use load_dataset(episodes=N)")
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there is no episode {index}: the {self.split} split has {len(self)}")
         return {key: torch.from_numpy(rows) for key, rows in self.episode(index % len(self)).items()}
@@ -48,6 +51,8 @@ def load_dataset(
     `episodes` keeps only the first so many, and `images=False` leaves the images out. From the Hub,
     only the files that are then needed are downloaded, at `revision`, into a cache that works offline.
     """
+    if not isinstance(episodes, Integral | None):
+        raise UsageError("episodes is a count here: to pick episodes by index or by mask, give them to ChunkDataset")
     if names_a_repo(source):
         from ocbench_data.store.hub import download
 

@@ -21,9 +21,11 @@ def select_spans(
     """The steps that are multiples of `stride` and pass every filter that is not None."""
     keep = np.ones(len(demos), bool)
     if episodes is not None:
-        chosen = np.array(list(episodes))
-        if chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= len(demos):
-            raise UsageError(f"episodes must be indices from 0 to {len(demos) - 1}, at least one")
+        chosen = np.array(list(episodes) if isinstance(episodes, Collection) else [])
+        if chosen.dtype == bool and chosen.shape == keep.shape:
+            chosen = np.flatnonzero(chosen)
+        if chosen.dtype.kind not in "iu" or not chosen.size or chosen.min() < 0 or chosen.max() >= len(demos):
+            raise UsageError(f"episodes must be indices from 0 to {len(demos) - 1} or a mask of them, at least one")
         keep = np.isin(np.arange(len(demos)), chosen)
     if success is not None and not demos.task.scored_by_return:
         keep &= demos.episodes["success"].to_numpy() == success

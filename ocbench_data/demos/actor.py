@@ -67,6 +67,7 @@ class Mind:
     waypoints: int
     leg: int  # the waypoint being approached
     clock: float  # [s]
+    time_jitter: float  # of the waypoints, in units of T
     clearance: float  # when resuming: rise to this height before moving sideways [m]
 
 

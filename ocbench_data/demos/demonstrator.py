@@ -7,7 +7,7 @@ import warp as wp
 
 from ocbench_data.demos.actor import NOTHING, Actor, Aim, Manner, Mind, Subtask, Waypoint
 from ocbench_data.demos.knobs import Knobs, as_range
-from ocbench_data.demos.plan import MOST_WAYPOINTS
+from ocbench_data.demos.plan import MOST_WAYPOINTS, settle
 from ocbench_data.demos.resuming import resumed_aim
 from ocbench_data.demos.strategy import Strategy, complete_knobs, strategy_of
 from ocbench_data.demos.tracking import advance, leashed, planned_aim, steer
@@ -133,6 +133,7 @@ def demonstration_kernel(strategy: Strategy) -> wp.Kernel:
                     crew.counters[w] = crew.motion_seed[w]
                 if needs_plan:
                     plan(me)
+                    settle(me)
                 aim = follow(me)
             steer(me, aim, io.action[w])
         crew.minds[w] = me.mind

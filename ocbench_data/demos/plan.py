@@ -31,6 +31,7 @@ def begin_plan(me: wp.ref[Actor], closure: float) -> None:
     me.mind.clock = 0.0
     me.mind.linger = 0.0
     me.mind.clearance = 0.0
+    me.mind.time_jitter = 0.0
     go(me, 0.0, me.gripper.p, me.gripper.q, closure, STOP)
 
 
@@ -61,18 +62,24 @@ def wobble(me: wp.ref[Actor], width: float) -> None:
 
 @wp.func
 def retreat(me: wp.ref[Actor], duration: float, closure: float, time_jitter: float) -> None:
-    """End the plan at a random pose in the start box, and settle its times and velocities."""
+    """End the plan at a random pose in the start box. All its times are then jittered by `time_jitter` T."""
     variety = wp.min(me.manner.variety, 1.0)
     middle = (me.setup.start_low + me.setup.start_high) / 2.0
     position = wp.lerp(middle, inside(me.rng, me.setup.start_low, me.setup.start_high), variety)
-    last = go(me, duration, position, downwards(spread(me.rng, wp.pi * variety), wp.vec2()), closure, STOP)
+    go(me, duration, position, downwards(spread(me.rng, wp.pi * variety), wp.vec2()), closure, STOP)
+    me.mind.time_jitter = time_jitter
 
-    plan = me.plan  # until now each waypoint's time has held the duration of its leg
+
+@wp.func
+def settle(me: wp.ref[Actor]) -> None:
+    """Give a finished plan its times and velocities. Until now each waypoint's time has held the length of its leg."""
+    plan = me.plan
+    last = me.mind.waypoints - 1
     pace = me.mind.pace
     shift = float(0.0)
     for i in range(1, last + 1):
         earlier_shift = shift
-        shift = jitter(me, time_jitter) * pace
+        shift = jitter(me, me.mind.time_jitter) * pace
         least = wp.max(SLOWNESS * wp.length(plan[i].position - plan[i - 1].position), 0.02) * pace
         plan[i].time = plan[i - 1].time + wp.max(plan[i].time + shift - earlier_shift, least)
     for i in range(1, last):

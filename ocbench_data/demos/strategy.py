@@ -1,6 +1,5 @@
 """What a family's demonstrator must provide."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from ocbench_data.demos.actor import Actor
 from ocbench_data.demos.knobs import Knobs, Range
 from ocbench_data.errors import UsageError
 from ocbench_data.tasks.catalogue import Task
+from ocbench_data.tasks.family import module_of
 
 PACE = (0.7, 1.5)
 
@@ -65,7 +65,7 @@ class Strategy:
 
 
 def strategy_of(task: Task) -> Strategy:
-    return importlib.import_module(f"ocbench_data.demos.strategies.{task.family}").STRATEGY
+    return module_of(task, "demos.strategies").STRATEGY
 
 
 def complete_knobs(task: Task, knobs: Knobs) -> Knobs:

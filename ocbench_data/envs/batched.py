@@ -29,6 +29,10 @@ class Step(NamedTuple):
     outcome: Tensor
     """An `Outcome` code."""
 
+    @property
+    def success(self) -> Tensor:
+        return self.outcome == int(Outcome.SUCCESS)
+
 
 class BatchedEnv:
     """With `autoreset`, the step after an episode's last starts a new one and ignores the action.
@@ -78,10 +82,11 @@ class BatchedEnv:
         self._started = True
         return self.observe(draw)
 
-    def step(self, action: Tensor, *, draw: bool = True) -> Step:
+    def step(self, action: Tensor | np.ndarray, *, draw: bool = True) -> Step:
         """Apply (num_envs, 7) actions, clipped to [-1, 1]. `draw=False` makes a visual task return states this once."""
         if not self._started:
             raise UsageError("call reset or set_state before step")
+        action = torch.as_tensor(action)
         if action.shape != self._action.shape:
             raise UsageError(f"actions must have shape {tuple(self._action.shape)}, got {tuple(action.shape)}")
         if not action.isfinite().all():

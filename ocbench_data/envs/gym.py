@@ -1,5 +1,6 @@
 """The Gymnasium environments, single and vector. They take and return NumPy arrays."""
 
+import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -28,7 +29,7 @@ def _spaces(env: BatchedEnv) -> "tuple[Box[Any], Box[Any]]":
 
 
 def _step(env: BatchedEnv, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
-    step = env.step(torch.from_numpy(np.array(actions, np.float32)))
+    step = env.step(np.array(actions, np.float32))
     observation, reward, terminated, truncated, outcome = (tensor.cpu().numpy() for tensor in step)
     info = {
         "success": outcome == Outcome.SUCCESS,
@@ -54,7 +55,7 @@ class SingleEnv(gymnasium.Env):
         self.observation_space, self.action_space = _spaces(self.batch)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
-        super().reset(seed=seed)
+        super().reset(seed=None if seed is None else operator.index(seed))  # a dataset's seeds are NumPy integers
         return self.batch.reset(int(self.np_random.integers(2**62)) if seed is None else seed)[0].cpu().numpy(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:

@@ -104,7 +104,7 @@ def _check_disk(config: GenerationConfig, stored: Manifest) -> None:
     if task.visual:
         bare = sum(config.wanted.values()) - sum(part.episodes for part in stored.parts if part.has_group("images"))
         need += bare * config.images.bytes_per_step(task.chunk_length)
-    if shortage := disk_shortage(config.root, need * task.paper.length):
+    if shortage := disk_shortage(config.root, need * task.usual_length):
         if task.visual:  # images are drawn last, so a run that is cut short would have none
             raise UsageError(shortage)
         print(f"warning: {shortage}. Going on, because whatever is finished can be used", file=sys.stderr)
@@ -116,7 +116,7 @@ class _Job:
         self.claims: list[_Claim] = []
         task = get_task(config.task)
         largest = max(1, LARGEST_PART // (task.step_limit * step_bytes(writer.manifest)))
-        self.part_size = min(largest, max(-(-self.wanted["train"] // 8), FEWEST_STEPS_PER_PART // task.paper.length))
+        self.part_size = min(largest, max(-(-self.wanted["train"] // 8), FEWEST_STEPS_PER_PART // task.usual_length))
 
     def run(self) -> int:
         with Progress(self.config, self.writer) as progress:

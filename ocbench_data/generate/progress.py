@@ -13,7 +13,7 @@ from ocbench_data.store.writer import Writer
 from ocbench_data.tasks.catalogue import get_task
 
 PRIOR_EPISODES = 100
-"""How many episodes the paper's mean length counts for, in the estimate of ours."""
+"""How many episodes the usual length counts for, in the estimate of ours."""
 
 
 class Progress:
@@ -22,7 +22,7 @@ class Progress:
     def __init__(self, config: GenerationConfig, writer: Writer) -> None:
         missing = writer.manifest.missing(config.wanted)
         self.share = -(-missing // int(os.environ.get("WORLD_SIZE", "1")))
-        self.usual_length = get_task(config.task).paper.length
+        self.usual_length = get_task(config.task).usual_length
         self.episodes = self.steps = 0
         self.bar: tqdm | None = None
 

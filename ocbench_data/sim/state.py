@@ -18,7 +18,7 @@ class State:
     qvel: wp.array2d[float]
     touch: wp.array[float]  # 0 to 1; it depends on the last action, so it is state
     button_states: wp.array2d[int]
-    dynamics_info: wp.array2d[float]  # where the furniture stands
+    dynamics_info: wp.array2d[float]  # fixed for an episode, such as where the furniture stands
 
     marks: wp.array[int]  # a set that the rules keep: plungers held down, or pins that have fallen
     step: wp.array[int]

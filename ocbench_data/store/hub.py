@@ -18,6 +18,7 @@ from ocbench_data.store.reader import select_parts, verify
 
 FILES_PER_COMMIT = 100
 LEROBOT_TAG = "v3.0"
+RECONNECT = "connect, unset HF_HUB_OFFLINE if it is set, and repeat the command"
 
 
 @contextlib.contextmanager
@@ -34,12 +35,16 @@ def hub_errors(repo: str) -> Iterator[None]:
             cause = "it has no such revision"
         elif status in (401, 403):
             cause = f"the Hub refused the token ({status}): log in with `hf auth login`, with write access to push"
+        elif status == 404:
+            cause = "it is neither a folder nor a Hub repo that you may read: check the name, or log in"
         elif status == 429:
             cause = "the Hub is limiting the rate of requests (429): log in, or wait and repeat the command to carry on"
         elif status:
             cause = f"the Hub answered with error {status}: repeat the command later to carry on"
-        elif isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
-            cause = "the Hub cannot be reached and the cache lacks a file: connect, and repeat the command"
+        elif isinstance(error, errors.LocalEntryNotFoundError):
+            cause = f"there is no such folder, the cache lacks a file, and the Hub cannot be reached: {RECONNECT}"
+        elif isinstance(error, errors.OfflineModeIsEnabled):
+            cause = f"the Hub cannot be reached: {RECONNECT}"
         elif type(error).__module__.startswith("httpx"):
             cause = f"the connection to the Hub failed ({error}): repeat the command to carry on"
         else:

@@ -72,4 +72,5 @@ FAMILY = Family(
     arrange=nothing_to_arrange,
     start_box=((0.18, 0.67), (-0.50, 0.50)),
     contacts=lambda task: 32 + 8 * task.size,
+    sizes=range(1, 5),
 )

@@ -2,7 +2,7 @@
 
 import difflib
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ocbench_data.errors import UsageError
 
@@ -11,9 +11,9 @@ class PaperData(NamedTuple):
     """A row of the paper's Table 5."""
 
     episodes: int
-    score: int
-    """Demonstrator success in percent; in bowling, 100 times the mean return."""
-    length: int
+    score: int | None = None
+    """Demonstrator success in percent; in bowling, 100 times the mean return. None if the task is not the paper's."""
+    length: int | None = None
     """Mean episode length [steps]."""
 
 
@@ -49,6 +49,11 @@ class Task:
         return 3 if self.lite else 25
 
     @property
+    def usual_length(self) -> int:
+        """Of a demonstration, for estimates of time and space."""
+        return self.paper.length or self.step_limit
+
+    @property
     def scored_by_return(self) -> bool:
         """Whether the task has a score instead of success."""
         return self.family == "bowling"
@@ -60,8 +65,9 @@ UNPACK = "Stack the blocks on the table, shut the drawer and the window, and loc
 LIGHTS = "Press buttons until all have the same colour."
 TOWER = "Move the tower to an outer peg, never putting a disk on a smaller one."
 
-# family, variant, number, size, goal, thousands of episodes; then (step limit, score, length) for full and for lite
-_TABLE = [
+# family, variant, number, size, goal, thousands of episodes; then (step limit, score, length) for full and for lite.
+# A task that is not the paper's gives (step limit,) alone.
+_TABLE: list[tuple[Any, ...]] = [
     ("block", "single", 1, 1, "Move the block to its goal.", 10, (1250, 88, 729), (200, 97, 77)),
     ("block", "double", 1, 2, PLACE, 30, (2500, 79, 1779), (400, 95, 194)),
     ("block", "double", 2, 2, STACK, 30, (2500, 88, 1512), (400, 98, 160)),
@@ -112,6 +118,11 @@ def get_task(task: str | Task) -> Task:
         return task
     name = task.removesuffix("-v0")
     if name not in TASKS:
-        nearest = difflib.get_close_matches(name.lower(), TASKS, n=1, cutoff=0)[0]
+        by_words = {_sorted_words(known): known for known in TASKS}
+        nearest = by_words.get(_sorted_words(name)) or difflib.get_close_matches(name.lower(), TASKS, n=1, cutoff=0)[0]
         raise UsageError(f"unknown task {task!r}: did you mean {nearest!r}? ocbench_data.list_tasks() has them all")
     return TASKS[name]
+
+
+def _sorted_words(name: str) -> str:
+    return " ".join(sorted(name.lower().split("-")))

@@ -264,4 +264,5 @@ FAMILY = Family(
     arrange=arrange,
     start_box=((0.25, 0.60), (-0.20, 0.20)),
     contacts=lambda task: 48 + 8 * task.size,
+    sizes=range(1, 4),
 )

@@ -1,13 +1,15 @@
 """What a task family must provide, and the pieces that all families share."""
 
-import importlib
+import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import NamedTuple
 
 import mujoco
 import warp as wp
 
+from ocbench_data.errors import UsageError
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.geometry import downwards, within_box
 from ocbench_data.sim.kinematics import HOME, reach
@@ -69,13 +71,27 @@ class Family:
     """The ranges of x and y in which the gripper starts."""
     contacts: Callable[[Task], int]
     """The most contacts that a world may have on the `warp` back end."""
+    sizes: range = range(1000)
+    """The values of `Task.size` that its kernels have room for."""
     timestep: float = 0.005
     """Of the physics [s]. Any longer, and grasps no longer behave as the benchmark's do."""
 
 
 def family_of(task: Task) -> Family:
     """The `FAMILY` of the module that is named after the task's family."""
-    return importlib.import_module(f"ocbench_data.tasks.{task.family}").FAMILY
+    family = module_of(task, "tasks").FAMILY
+    if task.size not in family.sizes:
+        least, most = family.sizes[0], family.sizes[-1]
+        raise UsageError(f"{task.name} has size {task.size}, but its family is written for {least} to {most}")
+    return family
+
+
+def module_of(task: Task, package: str) -> ModuleType:
+    """The module of a package that is named after the task's family."""
+    name = f"ocbench_data.{package}.{task.family}"
+    if not importlib.util.find_spec(name):
+        raise UsageError(f"{task.name} needs {name.replace('.', '/')}.py: docs/extending.md shows what goes in it")
+    return importlib.import_module(name)
 
 
 def make_setup(task: Task, coverage: float) -> Setup:

@@ -167,4 +167,5 @@ FAMILY = Family(
     arrange=arrange,
     start_box=((0.18, 0.67), (-0.50, 0.50)),
     contacts=lambda task: 32 + 48 * task.size,
+    sizes=range(1, 4),
 )

@@ -135,4 +135,5 @@ FAMILY = Family(
     arrange=arrange,
     start_box=((0.25, 0.60), (-0.35, 0.35)),
     contacts=lambda task: 48,
+    sizes=range(3, 6),
 )

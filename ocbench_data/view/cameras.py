@@ -12,7 +12,7 @@ from ocbench_data.sim.physics import Program, Stage, choose_backend
 from ocbench_data.store.manifest import CAMERAS
 from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.simulation import Simulation
-from ocbench_data.view.objects import LOOKS
+from ocbench_data.view.objects import looks_of
 from ocbench_data.view.stage import DRAWN_FIELDS, build_stage
 
 GPU_PIXELS = 512 * 224**2
@@ -29,7 +29,7 @@ class Cameras:
         self.resolution = resolution
         self.rules = Simulation(task, self.worlds, backend="mujoco", threaded=False)  # it knows where furniture goes
         stage = build_stage(task)
-        self.palette = np.array([(*colour, 1) for colour in LOOKS[task.family].state_colours], np.float32)
+        self.palette = np.array([(*colour, 1) for colour in looks_of(task).state_colours], np.float32)
         self.tinted = {
             geom: int(match[1])
             for geom in range(stage.ngeom)

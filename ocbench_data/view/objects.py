@@ -6,6 +6,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from ocbench_data.sim.robot import ARM
 from ocbench_data.sim.scene import Geom
 from ocbench_data.tasks.bowling import PIN_HEIGHT, PIN_HULL, revolved
 from ocbench_data.tasks.catalogue import Task
@@ -110,8 +111,15 @@ def _bowling(spec: mujoco.MjSpec, task: Task) -> None:
             tube(body, (0, 0, height), (0, 0, height + 0.006), 0.009, RED)
 
 
+def _as_built(spec: mujoco.MjSpec, task: Task) -> None:
+    """Every shape that is not the robot's or the table, in one colour."""
+    robot = {shape.parent.name for shape in spec.body(ARM[0].name).find_all("geom")}
+    reveal([shape for shape in spec.geoms if shape.parent.name not in robot and shape.type != Geom.mjGEOM_PLANE], BLUE)
+
+
+WHOLE_TABLE = View((1.945, 0, 0.748), 180, -20), View((1.123, -1.424, 0.748), 120, -20)
 LOOKS = {
-    "block": Looks(_blocks, View((1.945, 0, 0.748), 180, -20), View((1.123, -1.424, 0.748), 120, -20)),
+    "block": Looks(_blocks, *WHOLE_TABLE),
     "chamber": Looks(
         _chamber, View((1.447, 0, 1.069), 180, -38.8), View((1.294, 0.572, 1.069), 210, -38.8), (RED, WHITE)
     ),
@@ -121,3 +129,7 @@ LOOKS = {
     "hanoi": Looks(_hanoi, View((1.534, 0, 0.598), 180, -20), View((0.917, -1.068, 0.598), 120, -20)),
     "bowling": Looks(_bowling, View((2.151, 0, 0.823), 180, -20), View((1.226, -1.603, 0.823), 120, -20)),
 }
+
+
+def looks_of(task: Task) -> Looks:
+    return LOOKS.get(task.family, Looks(_as_built, *WHOLE_TABLE))

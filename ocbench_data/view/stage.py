@@ -5,7 +5,7 @@ import numpy as np
 
 from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.simulation import build_scene
-from ocbench_data.view.objects import LOOKS, View
+from ocbench_data.view.objects import View, looks_of
 from ocbench_data.view.paint import grey
 from ocbench_data.view.robot import dress_robot
 
@@ -15,13 +15,15 @@ DRAWN_FIELDS = ("qpos", "button_states", "dynamics_info")
 
 
 def build_stage(task: Task) -> mujoco.MjModel:
-    spec, looks = build_scene(task), LOOKS[task.family]
+    spec, looks = build_scene(task), looks_of(task)
     dress_robot(spec)
     looks.dress(spec, task)
     _add_surroundings(spec)
     _add_fixed_camera(spec, "front", looks.front)
     _add_fixed_camera(spec, "side", looks.side)
     spec.body("palm").add_camera(name="wrist", pos=(-0.10, 0, -0.2558), xyaxes=(0, -1, 0, -1, 0, 0), fovy=75)
+    # Nothing nearer than 7 cm is drawn, as in the benchmark: the wrist camera passes through the arm.
+    spec.stat.extent, spec.visual.map.znear, spec.visual.map.zfar = 1, 0.07, 7
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     return spec.compile()
 

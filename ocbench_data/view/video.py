@@ -66,7 +66,8 @@ def with_timeline(
             (8 + segment["start"] * scale, height + 7, 8 + segment["stop"] * scale, height + 19), colour, "#14161c"
         )
         if segment["start"] <= step < segment["stop"]:
-            caption = segment["subtask"] + " (mistake)" * segment["is_mistake"]
+            remarks = " (mistake)" * segment["is_mistake"] + " (fails)" * (not segment["success"])
+            caption = f"{segment['subtask']}{remarks}"
     pen.line((8 + step * scale, height + 3, 8 + step * scale, height + 23), "white", 2)
     pen.text((8, height + 26), f"step {step} of {length}   {caption}", "white", ImageFont.load_default(13))
     return np.asarray(canvas)

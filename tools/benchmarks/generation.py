@@ -28,7 +28,7 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
         generate(folder, name, 1, *engine)  # compile the kernels
     rows: dict[str, list[Row]] = {"full": [], "lite": []}
     for task in map(get_task, matching_tasks(config.tasks)):
-        episodes = max(1, round(config.seconds * task.fps / task.paper.length))
+        episodes = max(1, round(config.seconds * task.fps / task.usual_length))
         before = config.ask("generate", task=task.name, seconds=1)
         steps, cost = generate(folder, task.name, episodes, *engine, "--workers", 1)
         after = config.ask("generate", task=task.name, seconds=1)

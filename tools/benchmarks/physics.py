@@ -15,7 +15,7 @@ SIMULATED_SECONDS = 3000
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
     for task in map(get_task, (*FAMILIES, LITE)):
-        for episodes in (1, SIMULATED_SECONDS * task.fps // task.paper.length):  # the first loads the kernels
+        for episodes in (1, SIMULATED_SECONDS * task.fps // task.usual_length):  # the first loads the kernels
             out = scratch / f"{task.name}-{episodes}"
             with physics_clock() as physics:
                 began = time.process_time()

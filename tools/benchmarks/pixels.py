@@ -18,7 +18,7 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
         env, peer = BatchedEnv(f"visual-{task}", 4), ("reference", config.ask("draw", task=task))
         env.reset(0)
         yield Row(f"drawing, {task}", rate(env.render, 12, 2), *peer)
-        flags = "--episodes", max(1, STEPS // get_task(task).paper.length), "--val-episodes", 0
+        flags = "--episodes", max(1, STEPS // get_task(task).usual_length), "--val-episodes", 0
         cost = run_command("ocb-gen", "--task", f"visual-{task}", *flags, "--out", scratch / task)
         frames = (-(-load_dataset(scratch / task).lengths // 25) + 1).sum()
         yield Row(f"`ocb-gen`, visual-{task}", 3 * frames / cost.wall, *peer)
