@@ -69,9 +69,8 @@ def evaluate(
             env = BatchedEnv(task, len(seeds), autoreset=False, sleep=True, resolution=agent.resolution, **where)
             env.reset(seeds, draw=False)
             controller = Controller(control or agent.control, agent.chunk_length or task.chunk_length)
-            _roll_out(
-                agent, env, controller, Oracle(task, **where) if oracle else None, None if first else watch, tally
-            )
+            adviser = Oracle(task, **where) if oracle else None
+            _roll_out(agent, env, controller, adviser, None if first else watch, tally)
 
     success = np.array(tally.outcomes) == Outcome.SUCCESS
     low, high = wilson_interval(int(success.sum()), episodes)
