@@ -9,7 +9,8 @@ from ocbench_data.sim.state import LINKAGE_EQUALITIES, State, field_types
 
 wp.set_module_options({"enable_backward": False})
 
-SOLVER_ITERATIONS = 12
+SOLVER_ITERATIONS = 8
+"""A batch iterates until its last world is done. Under 0.5% of substeps want more, and the benchmark allows 6."""
 LOST_WORK = int(mjw.OverflowType.ALL & ~(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS))
 """Overflows that drop contacts or constraints. Running out of solver iterations only leaves a step less polished."""
 
