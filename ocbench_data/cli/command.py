@@ -15,6 +15,11 @@ from ocbench_data.errors import UsageError
 from ocbench_data.machine import spare_the_collector
 
 Config = TypeVar("Config")
+PLAINER = {
+    r"Error parsing (\S+): no type matching \{?(.*?)\}? could be instantiated from \[(.*)\]\.": r"\1 takes \2, got \3",
+    r"Error parsing \w*Config: ": "",
+    r" Perhaps you meant: (\S+).*": r". Did you mean \1?",
+}
 
 
 def parse(config_type: type[Config], arguments: list[str]) -> Config:
@@ -28,6 +33,8 @@ def parse(config_type: type[Config], arguments: list[str]) -> Config:
             raise
         _title, *lines = re.sub(r"\x1b\[[\d;]*m|[─│╭╮╰╯•]", "", complaint.getvalue()).splitlines() or [""]
         gist = re.split("Got errors|Argument helptext|For full helptext", " ".join(" ".join(lines).split()))[0]
+        for theirs, ours in PLAINER.items():
+            gist = re.sub(theirs, ours, gist)
         raise UsageError(f"{gist.strip()} (--help lists the flags)") from None
 
 

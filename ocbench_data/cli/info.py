@@ -21,7 +21,7 @@ class Config:
     verify: bool = False
     """Check the hash of every file."""
     plots: bool = False
-    """Draw action histograms, episode lengths and success per subtask."""
+    """Draw action histograms, episode lengths and success by pace and by subtask."""
     out: Path | None = None
     """The picture that --plots writes. Default: the folder's name with -plots.png, in the current folder."""
 

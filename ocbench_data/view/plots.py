@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from ocbench_data.store.reader import Reader
 
 HISTOGRAM_STEPS = 2_000_000
+PACE_GROUPS = 6
 
 
 def plot_dataset(demos: Reader, path: Path) -> None:
-    """Action histograms over the first two million steps; episode lengths and success per subtask over all."""
+    """Action histograms over the first two million steps; lengths, and success by pace and by subtask, over all."""
     figure = Figure(figsize=(14, 6.5), layout="constrained")
     figure.suptitle(f"{demos.task.name}: {len(demos):,} {demos.split} episodes", parse_math=False)
     top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 3)).flat
@@ -19,14 +20,19 @@ def plot_dataset(demos: Reader, path: Path) -> None:
     actions = demos.read("action", 0, min(len(demos), int(np.searchsorted(demos.offsets("action"), HISTOGRAM_STEPS))))
     names = demos.features["action"].names or []
     for axes, name, values in zip(top.subplots(1, len(names), sharey=True), names, actions.T, strict=True):
-        axes.hist(values, bins=61, range=(-1, 1), density=True, log=True)
+        axes.hist(values, bins=61, density=True, log=True)
         axes.set(xlabel=name, ylabel="density" * (name == names[0]))
 
-    lengths, subtasks = bottom.subplots(1, 2)
+    lengths, paces, subtasks = bottom.subplots(1, 3)
     groups = {str(outcome): rows["length"] for outcome, rows in demos.episodes.groupby("outcome")}
     lengths.hist(list(groups.values()), bins=50, range=(0, demos.task.step_limit), stacked=True, label=list(groups))
     lengths.set(xlabel="episode length [steps]", ylabel="episodes")
     lengths.legend()
+
+    paced = demos.episodes.dropna(subset="pace")
+    by_pace = paced.groupby(np.ceil(PACE_GROUPS * paced["pace"].rank(pct=True)))[["pace", "success"]].mean()
+    paces.plot(by_pace["pace"], 100 * by_pace["success"], marker="o")
+    paces.set(xlabel="pace [s]; larger is slower", ylabel="episodes that succeed [%]", ylim=(0, 108))
 
     segments = demos.segments
     rates = segments.groupby(segments["subtask"] + np.where(segments["is_mistake"], "\n(mistake)", ""))["success"].agg(
