@@ -24,9 +24,9 @@ class MujocoPhysics:
 
     def __init__(self, model: mujoco.MjModel, state: State, substeps: int, *, sleep: bool, threaded: bool) -> None:
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET  # a diverged world must be seen, not hidden
-        model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE  # islands are small, even where the scene is large
         if sleep:
             model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
+            model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE  # little is awake, even in a large scene
         self.substeps = substeps
         threads = max(1, min(usable_cores(), len(state.qpos) // WORLDS_PER_THREAD)) if threaded else 1
         self.batch = batch = Batch(model, len(state.qpos), nthread=threads, persistent=sleep)
