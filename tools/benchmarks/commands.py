@@ -1,4 +1,4 @@
-"""Seconds that each command takes on a tiny job: with empty compiler caches, then again with warm ones."""
+"""Seconds that each command takes on a tiny job. They run in this order from empty compiler caches, then again."""
 
 import contextlib
 import os
