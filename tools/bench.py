@@ -12,7 +12,7 @@ from ocbench_data.cli.command import command
 
 
 def figure(value: float) -> str:
-    return f"{value:,.{(value < 100) + (value < 10)}f}"
+    return f"{value:,.{sum(value < limit for limit in (10, 100))}f}"
 
 
 @command(Config)

@@ -28,7 +28,8 @@ from ocbench_data.tasks.catalogue import get_task
 CPU_WORLDS, GPU_WORLDS = 32, 8192
 GPU_REELS = 2**33
 """Bytes of host memory for the episodes that are under way on a GPU."""
-FEWEST_STEPS_PER_PART = 20_000
+SHORTEST_PART = 3000
+"""Simulated seconds. Each part costs about 70 ms to write, however small it is."""
 WRITING_THREADS = 3
 COMPRESSION = 0.4
 """Stored bytes per raw byte, on the low side, for the estimate of disk space."""
@@ -116,7 +117,8 @@ class _Job:
         self.claims: list[_Claim] = []
         task = get_task(config.task)
         largest = max(1, LARGEST_PART // (task.step_limit * step_bytes(writer.manifest)))
-        self.part_size = min(largest, max(-(-self.wanted["train"] // 8), FEWEST_STEPS_PER_PART // task.usual_length))
+        smallest = SHORTEST_PART * task.fps // task.usual_length
+        self.part_size = min(largest, max(-(-self.wanted["train"] // 8), smallest))
 
     def run(self) -> int:
         with Progress(self.config, self.writer) as progress:
