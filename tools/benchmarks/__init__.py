@@ -22,7 +22,7 @@ FAMILIES = ("block-single-task1", "chamber-hard-task2", "switch-5x5-task2", "han
 
 @dataclass(frozen=True)
 class Config:
-    """Print Markdown tables. All the groups take about 45 minutes."""
+    """Print Markdown tables. All the groups take about 40 minutes."""
 
     groups: Positional[tuple[Group, ...]] = GROUPS
     reference: Path | None = None

@@ -10,19 +10,22 @@ from ocbench_policies.evaluation import evaluate
 from ocbench_policies.policy import Architecture, Policy
 
 LITE = "block-lite-single-task1"
-SIMULATED_SECONDS = 3000
+RUNS = [*((task, 3000) for task in (*FAMILIES, LITE)), (FAMILIES[0], 30_000), (FAMILIES[1], 20_000)]
+"""Tasks, with simulated seconds."""
 
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
-    for task in map(get_task, (*FAMILIES, LITE)):
-        for episodes in (1, SIMULATED_SECONDS * task.fps // task.usual_length):  # the first loads the kernels
-            out = scratch / f"{task.name}-{episodes}"
+    for name, seconds in RUNS:
+        task = get_task(name)
+        for episodes in (1, seconds * task.fps // task.usual_length):  # the first loads the kernels
+            out = scratch / f"{name}-{seconds}-{episodes}"
             with physics_clock() as physics:
                 began = time.process_time()
                 steps = generate_dataset(
                     GenerationConfig(task=task.name, episodes=episodes, val_episodes=0, backend="mujoco", out=out)
                 )
-        yield Row(f"generation, {task.name}", steps / (time.process_time() - began), "physics", steps / sum(physics))
+        what = f"generating {episodes:,} episodes of {name}"
+        yield Row(what, steps / (time.process_time() - began), "physics", steps / sum(physics))
 
     for name, episodes in ((FAMILIES[0], 10), (FAMILIES[0], 100), (LITE, 100)):
         shape = {"width": 256, "depth": 8, "chunk_length": get_task(name).chunk_length, "state_size": 28}
