@@ -37,4 +37,9 @@ def usable_memory() -> int:
 def spare_the_collector() -> None:
     """For processes of our own. Searching freshly imported libraries for garbage takes up to a quarter of start-up."""
     gc.set_threshold(100_000)
-    atexit.register(lambda: "torch" in sys.modules or gc.freeze())  # Triton complains if it is not collected
+    atexit.register(_skip_the_last_collection)
+
+
+def _skip_the_last_collection() -> None:
+    if "torch" not in sys.modules:  # Triton complains if it is not collected
+        gc.freeze()
