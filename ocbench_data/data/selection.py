@@ -1,6 +1,6 @@
 """Which steps of a dataset become samples."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def select_spans(
     """The steps that are multiples of `stride` and pass every filter that is not None."""
     keep = np.ones(len(demos), bool)
     if episodes is not None:
-        chosen = np.array(list(episodes) if isinstance(episodes, Collection) else [])
+        chosen = np.array(list(episodes) if isinstance(episodes, Iterable) else [])
         if chosen.dtype == bool and chosen.shape == keep.shape:
             chosen = np.flatnonzero(chosen)
         if chosen.dtype.kind not in "iu" or not chosen.size or chosen.min() < 0 or chosen.max() >= len(demos):
