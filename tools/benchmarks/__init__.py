@@ -3,16 +3,13 @@
 A group is held to one core unless it sets `ALL_CORES`.
 """
 
-import contextlib
 import itertools
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
-from unittest import mock
 
-from common import ask_reference, run_command
+from common import Cost, ask_reference, run_command
 from tyro.conf import Positional
 
 Group = Literal["generation", "physics", "warp", "envs", "pixels", "loader", "store", "training", "commands"]
@@ -46,27 +43,9 @@ class Row(NamedTuple):
     theirs: float = 0
 
 
-def dataset(scratch: Path, task: str, episodes: int) -> Path:
-    run_command("ocb-gen", "--task", task, "--episodes", episodes, "--val-episodes", 0, "--out", scratch / task)
-    return scratch / task
+def ocb_gen(folder: Path, task: str, episodes: int, *flags: object) -> Cost:
+    return run_command("ocb-gen", "--task", task, "--out", folder, "--episodes", episodes, "--val-episodes", 0, *flags)
 
 
 def endless(loader: Iterable[Any]) -> Callable[[], Any]:
     return itertools.chain.from_iterable(itertools.repeat(loader)).__next__
-
-
-@contextlib.contextmanager
-def physics_clock() -> Iterator[list[float]]:
-    """Gives a list of the CPU seconds of each call to MuJoCo, for simulations that are built meanwhile."""
-    from ocbench_data.sim import physics_mujoco
-
-    seconds: list[float] = []
-
-    class TimedBatch(physics_mujoco.Batch):
-        def step(self, *arguments: Any) -> None:
-            began = time.thread_time()
-            super().step(*arguments)
-            seconds.append(time.thread_time() - began)
-
-    with mock.patch.object(physics_mujoco, "Batch", TimedBatch):
-        yield seconds

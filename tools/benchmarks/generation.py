@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import Cost, matching_tasks, run_command
+from common import Cost, matching_tasks
 
-from benchmarks import FAMILIES, Config, Row
+from benchmarks import FAMILIES, Config, Row, ocb_gen
 from ocbench_data import get_task
 from ocbench_data.store.manifest import Manifest
 
@@ -16,7 +16,7 @@ ALL_CORES = True
 
 def generate(folder: Path, task: str, episodes: int, *flags: object) -> tuple[int, Cost]:
     """The steps that `ocb-gen` stored, and what that cost."""
-    cost = run_command("ocb-gen", "--task", task, "--out", folder, "--episodes", episodes, "--val-episodes", 0, *flags)
+    cost = ocb_gen(folder, task, episodes, *flags)
     steps = sum(part.steps for part in Manifest.load(folder).parts)
     shutil.rmtree(folder)
     return steps, cost

@@ -7,12 +7,13 @@ import numpy as np
 from common import rate
 from torch.utils.data import DataLoader
 
-from benchmarks import Config, Row, dataset, endless
+from benchmarks import Config, Row, endless, ocb_gen
 from ocbench_data import ChunkDataset, load_dataset
 
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
-    chunks = ChunkDataset(load_dataset(dataset(scratch, "block-double-task1", 100)))
+    ocb_gen(scratch, "block-double-task1", 100)
+    chunks = ChunkDataset(load_dataset(scratch))
     source, target = np.ones((2, 2**26), np.uint8)
     limit = rate(lambda: np.copyto(target, source), len(source), 1) / sum(rows.nbytes for rows in chunks[0].values())
     for size in (256, 1024, 8192):

@@ -1,17 +1,36 @@
 """Steps per CPU-second of `generate_dataset` and of evaluation, beside the calls to MuJoCo within them."""
 
+import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
-from benchmarks import FAMILIES, Config, Row, physics_clock
+from benchmarks import FAMILIES, Config, Row
 from ocbench_data import GenerationConfig, generate_dataset, get_task
+from ocbench_data.sim import physics_mujoco
 from ocbench_policies.evaluation import evaluate
 from ocbench_policies.policy import Architecture, Policy
 
 LITE = "block-lite-single-task1"
 RUNS = [*((task, 3000) for task in (*FAMILIES, LITE)), (FAMILIES[0], 30_000), (FAMILIES[1], 20_000)]
 """Tasks, with simulated seconds."""
+
+
+@contextlib.contextmanager
+def physics_clock() -> Iterator[list[float]]:
+    """Gives a list of the CPU seconds of each call to MuJoCo, for simulations that are built meanwhile."""
+    seconds: list[float] = []
+
+    class TimedBatch(physics_mujoco.Batch):
+        def step(self, *arguments: Any) -> None:
+            began = time.thread_time()
+            super().step(*arguments)
+            seconds.append(time.thread_time() - began)
+
+    with mock.patch.object(physics_mujoco, "Batch", TimedBatch):
+        yield seconds
 
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from common import rate, run_command
+from common import rate
 from torch.utils.data import DataLoader
 
-from benchmarks import FAMILIES, Config, Row
+from benchmarks import FAMILIES, Config, Row, ocb_gen
 from ocbench_data import BatchedEnv, ChunkDataset, get_task, load_dataset
 
 STEPS = 6000
@@ -18,8 +18,7 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
         env, peer = BatchedEnv(f"visual-{task}", 4), ("reference", config.ask("draw", task=task))
         env.reset(0)
         yield Row(f"drawing, {task}", rate(env.render, 12, 2), *peer)
-        flags = "--episodes", max(1, STEPS // get_task(task).usual_length), "--val-episodes", 0
-        cost = run_command("ocb-gen", "--task", f"visual-{task}", *flags, "--out", scratch / task)
+        cost = ocb_gen(scratch / task, f"visual-{task}", max(1, STEPS // get_task(task).usual_length))
         frames = (-(-load_dataset(scratch / task).lengths // 25) + 1).sum()
         yield Row(f"`ocb-gen`, visual-{task}", 3 * frames / cost.wall, *peer)
 

@@ -8,7 +8,7 @@ import torch
 from common import rate
 from torch.utils.data import DataLoader
 
-from benchmarks import Config, Row, dataset, endless
+from benchmarks import Config, Row, endless, ocb_gen
 from ocbench_data import ChunkDataset, get_task, load_dataset
 from ocbench_policies.config import TrainConfig
 from ocbench_policies.heads import HEADS
@@ -50,6 +50,7 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
     device = join_ranks()
     torch.set_num_threads(1)
     task = "block-single-task1" if device.type == "cuda" else "block-lite-single-task1"
-    chunks = ChunkDataset(load_dataset(dataset(scratch, task, 100)))
+    ocb_gen(scratch, task, 100)
+    chunks = ChunkDataset(load_dataset(scratch))
     for head in HEADS:
         yield from compare(head, chunks, device)
