@@ -4,7 +4,7 @@ import json
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,30 @@ def make(task: str) -> Any:
     return ocbench.make(f"{visual}{family}-cpu-{rest}-v0")
 
 
+def demonstrator(task: str, env: Any) -> Any:
+    return getattr(ocbench.oracles, f"{task.split('-')[0].capitalize()}Controller")(env)
+
+
+def demonstrate(env: Any, controller: Any, seed: int) -> Iterator[tuple[np.ndarray, float, dict[str, Any]]]:
+    """Play one episode with its demonstrator, and yield each step's action, reward and info."""
+    np.random.seed(seed)  # noqa: NPY002
+    observation, info = env.reset(seed=seed)
+    controller.reset(observation, info)
+    terminated = truncated = False
+    while not (terminated or truncated):
+        action = controller.select_action(observation, info)
+        observation, reward, terminated, truncated, info = env.step(action)
+        yield action, reward, info
+
+
+def outcomes(task: str, seeds: list[int]) -> list[tuple[float, int]]:
+    """The return and the length of its demonstrator's episode from each seed."""
+    env = make(task)
+    controller = demonstrator(task, env)
+    episodes = ([reward for _, reward, _ in demonstrate(env, controller, seed)] for seed in seeds)
+    return [(float(sum(rewards)), len(rewards)) for rewards in episodes]
+
+
 def per_cpu_second(work: Callable[[], int], seconds: float) -> float:
     began, count = time.process_time(), 0
     while time.process_time() - began < seconds:
@@ -30,7 +54,7 @@ def per_cpu_second(work: Callable[[], int], seconds: float) -> float:
 def generate(task: str, seconds: float, demonstrate: bool = True) -> float:
     """Steps per CPU-second of the environment with its demonstrator, or with small random actions."""
     env, rng = make(task), np.random.default_rng(0)
-    controller = getattr(ocbench.oracles, f"{task.split('-')[0].capitalize()}Controller")(env)
+    controller = demonstrator(task, env)
     observation, info = env.reset(seed=0)
     controller.reset(observation, info)
 

@@ -12,7 +12,7 @@ from ocbench_data.store.parts import STEP_FEATURES
 from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.simulation import column_names
 
-REVISION = 2
+REVISION = 3
 """Raise it when the same seed comes to give other episodes, so that old datasets are not extended with new ones."""
 
 

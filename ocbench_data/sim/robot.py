@@ -26,10 +26,10 @@ class ArmLink(NamedTuple):
     mass: float
     centre: Point
     inertia: Point  # [g m²]
-    servo: tuple[float, float, float]  # kp, kv, torque limit [N m]
+    servo: tuple[float, float]  # kp, torque limit [N m]
 
 
-LARGE, SMALL, FLANGE = (4500, 400, 150), (2000, 100, 28), (500, 100, 28)
+LARGE, SMALL, FLANGE = (4500, 150), (2000, 28), (500, 28)
 # fmt: off
 ARM = (
     ArmLink("shoulder_pan", -pi / 2, 6.2831, (0, 0, 0.163), (0, 0, 1),
@@ -70,14 +70,14 @@ class FingerLink(NamedTuple):
 FINGER = (
     FingerLink("driver", "palm", (0.0306, -0.0901), (0, 0.8), 0.009, (0.0484, -0.0890), (1.72, 0.33, 1.60), None),
     FingerLink("coupler", "driver", (0.0621, -0.0942), (-1.57, 0), 0.0141, (0.0651, -0.0710), (3.52, 4.11, 0.94),
-               ((0.0652, -0.0706), (0.0108, 0.0048, 0.0238), (0.13, 0.99))),
+               ((0.0653, -0.0702), (0.0135, 0.0060, 0.0277), (0.119, 0.993))),
     FingerLink("spring", "palm", (0.0132, -0.0841), (-0.2967, 0.8), 0.0222, (0.0314, -0.0628), (6.72, 6.30, 5.31),
-               ((0.0318, -0.0624), (0.02, 0.0048, 0.0277), (0.65, 0.76))),
+               ((0.0316, -0.0615), (0.0195, 0.0053, 0.0306), (0.653, 0.758))),
     FingerLink("follower", "spring", (0.0502, -0.0401), (-0.8727, 0.8727), 0.0125, (0.0572, -0.0341),
-               (2.67, 2.26, 0.80), ((0.0576, -0.0279), (0.0075, 0.0072, 0.0217), (-0.33, 0.94))),
+               (2.67, 2.26, 0.80), ((0.0617, -0.0256), (0.0075, 0.0030, 0.0245), (-0.415, 0.910))),
 )
 # fmt: on
-# The follower's box ends 1 mm behind the face of the pad. A box around the whole link would do the gripping itself.
+# The follower's box stays behind the face of the pad. A box around the whole link would do the gripping itself.
 PADS = {"tip": (-0.0050, 0.7), "heel": (-0.0237, 0.6)}  # z of the centre, friction
 PAD_Y, PAD_SIZE = 0.0467, (0.011, 0.004, 0.009375)
 # The palm is rounded, because a box would come to rest on top of a hanoi peg. Any lower, and it traps the bowling ball.
@@ -92,23 +92,41 @@ ROBOT_DOFS = 14
 """Entries of `qpos` and `qvel` that come before the objects'."""
 
 
+class ServoFit(NamedTuple):
+    """The constants that make our servos respond as the benchmark's do: six for the arm, then one for each finger.
+
+    The benchmark steps by 2 ms with armatures of 0.1 (fingers, 0.005) and kv of 400 or 100 (fingers, 5). A servo at its
+    torque limit loses its implicit damping, and chatters if step * kv / inertia is over 2, so a longer step needs more
+    armature. It also feels its spring later, which acts as damping, so it needs less kv.
+    """
+
+    armature: tuple[float, ...]  # [kg m²]
+    kv: tuple[float, ...]  # [N m s/rad]
+
+
+SERVO_FITS = {
+    0.005: ServoFit((0.20, 0.15, 0.35, 0.23, 0.25, 0.23, 0.009), (390, 390, 390, 94, 95, 99, 4.95)),
+    1 / 300: ServoFit((0.14, 0.12, 0.21, 0.16, 0.17, 0.16, 0.007), (392, 392, 392, 96, 96, 99, 4.95)),
+}
+"""By physics step [s]. tools/fit_servos.py derives them."""
+
+
 def add_robot(spec: mujoco.MjSpec) -> None:
     """Add the arm, the gripper, their servos and the touch sensors."""
-    # The benchmark's integrator feels a servo's spring at the start of a 2 ms step, and ours at the end of a longer
-    # one. That delay acts as damping. Taking it off kv makes the arm respond as the benchmark's does, to within 1%.
-    delay = (spec.option.timestep + 0.002) / 2
+    fit = SERVO_FITS[min(SERVO_FITS, key=lambda step: abs(step - spec.option.timestep))]
     parent, origin = spec.worldbody, np.zeros(3)
-    for link in ARM:
+    for link, armature, kv in zip(ARM, fit.armature, fit.kv, strict=False):
         body = parent.add_body(name=link.name, pos=link.anchor - origin)
         parent, origin = body, np.array(link.anchor)
-        body.add_joint(name=link.name, axis=link.axis, ref=link.home, range=[-link.limit, link.limit], armature=0.1)
+        span = [-link.limit, link.limit]
+        body.add_joint(name=link.name, axis=link.axis, ref=link.home, range=span, armature=armature)
         set_inertia(body, link.mass, link.centre - origin, np.array(link.inertia) * 1e-3)
-        kp, kv, limit = link.servo
-        _add_servo(spec, link.name, kp, kv - kp * delay, limit)
+        kp, limit = link.servo
+        _add_servo(spec, link.name, kp, kv, limit)
         if link.name in ARM_CAPSULES:
             radius, *ends = ARM_CAPSULES[link.name]
             add_shape(body, Geom.mjGEOM_CAPSULE, [radius], fromto=(ends - origin).ravel(), layer=Layer.ARM)
-    _add_gripper(spec, parent.add_body(name="palm", pos=PINCH_AT_HOME - origin, quat=[0, 1, 0, 0]))
+    _add_gripper(spec, parent.add_body(name="palm", pos=PINCH_AT_HOME - origin, quat=[0, 1, 0, 0]), fit)
     _add_touch_sensors(spec)
 
 
@@ -117,7 +135,7 @@ def _add_servo(spec: mujoco.MjSpec, joint: str, kp: float, kv: float, limit: flo
     servo.set_to_position(kp=kp, kv=kv)
 
 
-def _add_gripper(spec: mujoco.MjSpec, palm: mujoco.MjsBody) -> None:
+def _add_gripper(spec: mujoco.MjSpec, palm: mujoco.MjsBody, fit: ServoFit) -> None:
     set_inertia(palm, 0.927, (0, 0, -0.116), (5e-4, 5e-4, 3e-4))
     add_shape(palm, Geom.mjGEOM_CAPSULE, [PALM_RADIUS], fromto=PALM_ENDS, layer=Layer.GRIPPER)
     _add_finger(spec, palm.add_frame(), "right")
@@ -126,7 +144,8 @@ def _add_gripper(spec: mujoco.MjSpec, palm: mujoco.MjsBody) -> None:
     # The benchmark drives the mean of these two joints through a tendon. They are held equal, so half a servo on each
     # does the same, and spares MuJoCo Warp its tendon kernels.
     for side in ("right", "left"):
-        _add_servo(spec, f"{side}_driver", kp=50, kv=5, limit=2.5)
+        spec.joint(f"{side}_driver").armature = fit.armature[-1]
+        _add_servo(spec, f"{side}_driver", kp=50, kv=fit.kv[-1], limit=2.5)
 
 
 def _add_finger(spec: mujoco.MjSpec, mount: mujoco.MjsFrame, side: str) -> None:
@@ -146,7 +165,7 @@ def _add_finger(spec: mujoco.MjSpec, mount: mujoco.MjsFrame, side: str) -> None:
         else:
             joint.solref_limit, joint.solimp_limit = STIFF_SOLREF, STIFF_SOLIMP
         if link.name == "driver":
-            joint.armature, joint.damping[0] = 0.005, 0.1
+            joint.damping[0] = 0.1
         if link.box:
             centre, size, (y, z) = link.box
             lean = [atan2(-y, z), 0, 0]
