@@ -5,13 +5,16 @@ import functools
 import io
 import os
 import re
+import signal
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import tyro
 
 from ocbench_data.errors import UsageError
+from ocbench_data.interrupts import handling
 from ocbench_data.machine import spare_the_collector
 
 Config = TypeVar("Config")
@@ -47,7 +50,10 @@ def command(config_type: type[Config]) -> Callable[[Callable[[Config], None]], C
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, and nothing here needs them
             spare_the_collector()
             try:
-                run(parse(config_type, sys.argv[1:] if arguments is None else arguments))
+                # SIGTERM then unwinds as Ctrl-C does, so that temporary files are removed.
+                with handling(signal.default_int_handler, signal.SIGTERM), warnings.catch_warnings():
+                    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+                    run(parse(config_type, sys.argv[1:] if arguments is None else arguments))
             except UsageError as error:
                 sys.exit(f"error: {error}")
             except OSError as error:

@@ -12,6 +12,9 @@ from ocbench_data.store.reader import Reader
 if TYPE_CHECKING:
     from torch import Tensor
 
+DEFAULT_FOLDERS = ("data", "runs", "studies", "videos")
+"""Where the commands write by default. A name under one of these is a folder, even if it is missing."""
+
 
 class Demonstrations(Reader):
     """A sequence of episodes, with the tables `episodes` and `segments`."""
@@ -35,7 +38,9 @@ def names_a_repo(source: str | os.PathLike[str]) -> bool:
     if not isinstance(source, str) or source.count("/") != 1 or source[0] in "/.~" or source.endswith("/"):
         return False
     path = Path(source)
-    return not path.exists() and (path.parts[0] == "ocbench" or not path.parent.is_dir())
+    if path.exists() or path.parts[0] in DEFAULT_FOLDERS:
+        return False
+    return path.parts[0] == "ocbench" or not path.parent.is_dir()
 
 
 def load_dataset(

@@ -1,10 +1,15 @@
 """Writing files so that a crash leaves either the old state or the new."""
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+
+from ocbench_data.errors import UsageError
+
+SYSTEM_FILES = ("lost+found", "Thumbs.db", "desktop.ini", "System Volume Information", "$RECYCLE.BIN")
 
 
 def flush(path: Path) -> None:
@@ -12,6 +17,9 @@ def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot flush a folder
+            raise
     finally:
         os.close(descriptor)
 
@@ -44,6 +52,13 @@ def built_aside(target: Path) -> Iterator[Path]:
 def write_atomically(target: Path, content: bytes) -> None:
     with built_aside(target) as draft:
         draft.write_bytes(content)
+
+
+def foreign_files(folder: Path) -> list[Path]:
+    """Return what a folder holds, apart from hidden files and what a volume or a file browser adds by itself."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file: give a folder as --out")
+    return [path for path in folder.glob("*") if not path.name.startswith(".") and path.name not in SYSTEM_FILES]
 
 
 def disk_shortage(folder: Path, need: float) -> str | None:
