@@ -87,7 +87,7 @@ def load_policy(source: str | Path, device: str = "cpu", *, revision: str | None
             except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError) as error:
                 raise UsageError(f"{source} is neither a run's folder nor a Hub repo with a {POLICY_FILE}") from error
     tensors, header = _read(path if path.suffix == ".safetensors" or path.is_file() else path / POLICY_FILE)
-    architecture = Architecture(**header["architecture"])
+    architecture = Architecture.from_stored(header["architecture"])
     if architecture.head not in HEADS:
         raise UsageError(f"{source} has a {architecture.head!r} head: add its file to policies/heads")
     policy = Policy(architecture)

@@ -13,19 +13,21 @@ from ocbench_policies.policy import Architecture, Policy
 from ocbench_policies.vision import random_crop
 
 
-@pytest.mark.parametrize(("name", "splits"), [("bc", False), ("flow", True), ("fsq", True)])
-def test_flow_and_fsq_recover_two_modes_where_bc_takes_their_mean(name, splits):
+@pytest.mark.parametrize(
+    ("name", "expected"), [("bc", [0, 1, 0]), ("l1", [0, 0, 1]), ("flow", [0.25, 0, 0.75]), ("fsq", [0, 0, 1])]
+)
+def test_of_two_modes_bc_takes_the_mean_flow_draws_both_and_l1_and_fsq_take_the_likelier(name, expected):
     torch.manual_seed(0)
     head = importlib.import_module(f"ocbench_policies.heads.{name}").Head(1, (2, 1), 64, 2)
     optimizer = torch.optim.Adam(head.parameters(), 3e-3)
-    for step in range(500):
-        optimizer.param_groups[0]["lr"] = 3e-3 * (1 - step / 500)
+    for step in range(400):
+        optimizer.param_groups[0]["lr"] = 3e-3 * (1 - step / 400)
         optimizer.zero_grad()
-        head.loss(torch.zeros(128, 1), torch.randn(128, 1, 1).sign().expand(-1, 2, 1)).backward()
+        head.loss(torch.zeros(64, 1), (torch.rand(64, 1, 1) - 0.25).sign().expand(-1, 2, 1)).backward()
         optimizer.step()
     chunks = head.act(torch.zeros(1000, 1)).detach()
-    shares = [((chunks - centre).abs() < 0.25).all(1).float().mean() for centre in (-1, 0, 1)]
-    assert (min(shares[0], shares[2]) > 0.35 and shares[1] < 0.05) if splits else shares[1] == 1
+    shares = [((chunks - centre).abs() < 0.25).all(1).float().mean().item() for centre in (-1, 0.5, 1)]
+    assert shares == pytest.approx(expected, abs=0.12)
 
 
 def delays_used(strategy, chunk_length, steps=40, envs=300):
@@ -104,7 +106,7 @@ def test_feature_scaling_standardises_and_then_scales_positions():
 def test_a_random_crop_shifts_each_image_by_its_own_whole_pixels():
     torch.manual_seed(0)
     ramp = torch.arange(2500.0).reshape(1, 1, 50, 50).expand(200, 3, 50, 50)
-    shifts = (random_crop(ramp) - ramp)[..., 2:-2, 2:-2].flatten(1)
+    shifts = (random_crop(ramp, 2) - ramp)[..., 2:-2, 2:-2].flatten(1)
     assert (shifts == shifts[:, :1]).all()
     assert set(shifts[:, 0].tolist()) == {50 * dy + dx for dy in range(-2, 3) for dx in range(-2, 3)}
 
