@@ -1,5 +1,6 @@
 """`ocb-eval`."""
 
+import contextlib
 import json
 import sys
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from tyro.conf import Positional
 
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
-from ocbench_data.errors import require_within
+from ocbench_data.errors import UsageError, require_within
 from ocbench_policies.config import Control
 
 
@@ -24,6 +25,8 @@ class Config:
     seed: int = 0
     control: Control | None = None
     """Default: as in training."""
+    simulator: Literal["ours", "reference"] = "ours"
+    """reference is the CPU back end of the authors' `ocbench` package, which you must install."""
     backend: Literal["auto", "mujoco", "warp"] = "auto"
     test_mse: bool = False
     """Also compare the policy with the oracle on the states that it reaches."""
@@ -38,32 +41,37 @@ class Config:
 @command(Config)
 def main(config: Config) -> None:
     require_within("videos", config.videos, 0, min(config.episodes, 100))
+    in_reference = config.simulator == "reference"
+    if in_reference and (config.videos or config.test_mse or config.backend != "auto"):
+        raise UsageError("--videos, --test-mse and --backend are for our simulator: leave them or --simulator out")
     import torch
 
     from ocbench_policies import evaluate, load_policy
     from ocbench_policies.metrics import describe
+    from ocbench_policies.reference import reference_envs
 
     policy = load_policy(config.run, "cuda" if torch.cuda.is_available() else "cpu")
-    film = None
+    task, film = get_task(policy.architecture.task), None
     if config.videos:
         from ocbench_data.view.video import Film
 
-        film = Film(get_task(policy.architecture.task), config.videos)
-    results = evaluate(
-        policy,
-        config.episodes,
-        control=config.control,
-        seed=config.seed,
-        backend=config.backend,
-        oracle=config.test_mse,
-        watch=(lambda env: film.shoot(env.sim)) if film else None,
-    )
+        film = Film(task, config.videos)
+    resolution = policy.architecture.resolution
+    with reference_envs(task, config.episodes, resolution) if in_reference else contextlib.nullcontext() as env:
+        results = evaluate(
+            policy,
+            config.episodes,
+            env=env,
+            control=config.control,
+            seed=config.seed,
+            backend=config.backend,
+            oracle=config.test_mse,
+            watch=(lambda env: film.shoot(env.sim)) if film else None,
+        )
     if film:
         film.save(config.out.expanduser())
         print(f"wrote the videos in {config.out}", file=sys.stderr)
-    task = policy.architecture.task
-    print(
-        json.dumps({"task": task, **results})
-        if config.json
-        else f"{task}, {config.episodes} episodes: {describe(results)}"
-    )
+    if config.json:
+        print(json.dumps({"task": task.name, "simulator": config.simulator, **results}))
+    else:
+        print(f"{task.name}{' in the reference' * in_reference}, {config.episodes} episodes: {describe(results)}")

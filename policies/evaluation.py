@@ -1,13 +1,12 @@
-"""Running a policy in the simulator."""
+"""Scoring a model, in our simulator or in any Gymnasium environment."""
 
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ocbench_data import BatchedEnv, Oracle, get_task
 from ocbench_data.errors import UsageError, require_within
@@ -15,130 +14,120 @@ from ocbench_data.generate.seeds import episode_seed
 from ocbench_data.outcome import Outcome
 from ocbench_data.store.summary import throughput
 from ocbench_policies.agent import Agent
-from ocbench_policies.control import Controller
-from ocbench_policies.policy import ACTIONS, Policy
+from ocbench_policies.policy import Policy
+from ocbench_policies.rollout import Episodes, Prediction, roll_out
+from ocbench_policies.worlds import BatchedWorlds, GymnasiumEnvs, GymnasiumWorlds, Worlds
 
 MOST_ENVS = 1024
-IMAGES_PER_PASS = 32
 ORACLE_QUERIES = 8
 """How many times over the step limit the oracle is asked, for the test-time MSE."""
-
-Watcher = Callable[[BatchedEnv], None]
-
-
-@dataclass
-class _Tally:
-    returns: list[float] = field(default_factory=list)
-    outcomes: list[int] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    oracle_errors: list[tuple[float, int]] = field(default_factory=list)  # a mean, and over how many states
-
-
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """The 95% interval of a success rate."""
-    z = 1.96
-    centre, margin = successes + z**2 / 2, z * (successes * (trials - successes) / trials + z**2 / 4) ** 0.5
-    return max(0, (centre - margin) / (trials + z**2)), min(1, (centre + margin) / (trials + z**2))
+Z = 1.96
+"""Standard deviations to either side of a 95% interval."""
 
 
 def evaluate(
     model: Policy | Agent,
     episodes: int,
     *,
+    env: GymnasiumEnvs | None = None,
     control: str | None = None,
     seed: int = 0,
     backend: str = "auto",
     oracle: bool = False,
-    watch: Watcher | None = None,
+    watch: Callable[[Any], None] | None = None,
 ) -> dict[str, float]:
-    """Score a model on start states that no dataset has. `watch` sees the first batch at every step."""
+    """Score a model on start states that no dataset has, and return the metrics that docs/evaluation.md lists.
+
+    `env` is a Gymnasium environment, a list of them or a vector environment, to use in place of our batched one.
+    `oracle` adds `test_mse`. `watch` gets the environment of the first batch of episodes at every step.
+    """
     require_within("episodes", episodes, 1, 10**7)
     require_within("seed", seed, 0, 2**63 - 1)
-    if not isinstance(model, Policy | Agent):
-        raise UsageError(f"cannot evaluate a {type(model).__name__}: wrap it as ocbench_policies.Agent(model, task)")
-    agent = Agent.of(model) if isinstance(model, Policy) else model
-    task, device, tally = get_task(agent.task), torch.device(agent.device), _Tally()
-    with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        for first in range(0, episodes, MOST_ENVS):
-            seeds = [episode_seed(seed, "eval", index) for index in range(first, min(first + MOST_ENVS, episodes))]
-            where: dict[str, Any] = {
-                "backend": backend,
-                "device": str(device) if device.type == "cuda" and backend != "mujoco" else None,
-            }
-            env = BatchedEnv(task, len(seeds), autoreset=False, sleep=True, resolution=agent.resolution, **where)
-            env.reset(seeds, draw=False)
-            controller = Controller(control or agent.control, agent.chunk_length or task.chunk_length)
-            adviser = Oracle(task, **where) if oracle else None
-            _roll_out(agent, env, controller, adviser, None if first else watch, tally)
-
-    success = np.array(tally.outcomes) == Outcome.SUCCESS
-    low, high = wilson_interval(int(success.sum()), episodes)
-    results = {
-        "success_rate": float(success.mean()),
-        "success_low": low,
-        "success_high": high,
-        "throughput": throughput(success, np.array(tally.lengths), task.step_limit),
-        "mean_return": float(np.mean(tally.returns)),
-        "mean_length": float(np.mean(tally.lengths)),
-        "episodes": episodes,
-    }
-    if oracle:
-        errors, counts = zip(*tally.oracle_errors, strict=True)
-        results["test_mse"] = float(np.average(errors, weights=counts))
-    return results
+    agent = Agent.of(model)
+    agent = replace(agent, control=control or agent.control)
+    if env is None and agent.task is None:
+        raise UsageError("the Agent has no task: give it one, or give evaluate an env")
+    if env is not None and (oracle or backend != "auto"):
+        raise UsageError("oracle and backend are options of our own simulator: leave them or env out")
+    task = get_task(agent.task) if agent.task else None
+    given = None if env is None else GymnasiumWorlds(env, task)
+    size, batches = given.count if given else MOST_ENVS, []
+    oracle_errors: list[float] = []
+    with _seeded(torch.device(agent.device), seed), agent.in_eval_mode():
+        for first in range(0, episodes, size):
+            seeds = [episode_seed(seed, "eval", index) for index in range(first, min(first + size, episodes))]
+            worlds: Worlds = given or simulated_worlds(agent, len(seeds), backend)
+            compare = _oracle_comparison(agent, worlds.env, seeds, seed, oracle_errors) if oracle else None
+            batches.append(roll_out(agent, worlds, seeds, watch=None if first else watch, on_prediction=compare))
+    task = given.task if given else task
+    by_return = bool(task and task.scored_by_return) or bool(given and not given.reports_success)
+    results = scores_of(Episodes.join(batches), worlds.step_limit, by_return)
+    return results | {"test_mse": float(np.mean(oracle_errors))} if oracle else results
 
 
-def _roll_out(
-    agent: Agent, env: BatchedEnv, controller: Controller, oracle: Oracle | None, watch: Watcher | None, tally: _Tally
-) -> None:
-    device, length = agent.device, controller.chunk_length
-    lags = range((agent.history - 1) * agent.stride, -1, -agent.stride)
-    seen: deque[Tensor] = deque(maxlen=lags[0] + 1)
-    returns, running = torch.zeros(env.num_envs, device=env.device), torch.arange(env.num_envs)
+def simulated_worlds(agent: Agent, count: int, backend: str) -> BatchedWorlds:
+    """Worlds of the agent's task in our simulator, on the agent's GPU if the back end can use it."""
+    assert agent.task
+    device = agent.device if torch.device(agent.device).type == "cuda" and backend != "mujoco" else None
+    options: dict[str, Any] = {"backend": backend, "device": device, "resolution": agent.resolution}
+    return BatchedWorlds(BatchedEnv(agent.task, count, autoreset=False, sleep=True, **options))
+
+
+@contextlib.contextmanager
+def _seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed torch for a model that draws its own noise, and afterwards leave every generator as it was."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(int(seed))  # torch.manual_seed would reseed the other GPUs for good
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(int(seed))
+        yield
+
+
+def _oracle_comparison(
+    agent: Agent, env: BatchedEnv, seeds: Sequence[int], seed: int, errors: list[float]
+) -> Callable[[Prediction], None]:
+    """Return a function that now and then adds to `errors` the MSE between each predicted chunk and the oracle's."""
+    oracle = Oracle(env.task, seed=seed, backend=env.sim.backend, device=env.sim.device)
     next_query = 0
-    for t in range(env.task.step_limit):
-        if watch:
-            watch(env)
-        wanted = any(controller.needs_chunk(t + lag) for lag in lags)  # images are drawn only if they will be looked at
-        seen.appendleft(_observe(env, running).to(device) if wanted else seen[0])
-        chunk = None
-        if controller.needs_chunk(t):
-            history = torch.stack([seen[min(lag, t)][running] for lag in lags], dim=1)
-            chunk = torch.zeros(env.num_envs, length, ACTIONS, device=device)
-            passes = history.squeeze(1).split(IMAGES_PER_PASS if env.task.visual else MOST_ENVS)
-            chunk[running] = torch.cat([_checked(agent.act(some), len(some), length) for some in passes])
-            if oracle and t >= next_query:
-                advice = torch.from_numpy(oracle.chunk(env.sim.stored_state(), length)).to(device)
-                tally.oracle_errors.append((float(agent.action_mse(chunk[running], advice[running])), len(running)))
-                next_query += env.task.step_limit // ORACLE_QUERIES
-        step = env.step(controller.action(t, chunk), draw=False)
-        returns += step.reward
-        running = (step.outcome == int(Outcome.RUNNING)).nonzero()[:, 0].cpu()
-        if not len(running):
-            break
-    if watch:
-        watch(env)
-    tally.returns += returns.tolist()
-    tally.outcomes += step.outcome.tolist()
-    tally.lengths += env.sim.state.step.numpy().tolist()
+
+    def compare(prediction: Prediction) -> None:
+        nonlocal next_query
+        if prediction.step >= next_query:
+            next_query += env.task.step_limit // ORACLE_QUERIES
+            states = env.sim.stored_state() | {"seed": np.array(seeds, np.uint64)}
+            advice = oracle.chunk({name: rows[prediction.running] for name, rows in states.items()}, agent.chunk_length)
+            error = agent.action_mse(prediction.chunk, torch.from_numpy(advice).to(prediction.chunk))
+            errors.extend([float(error)] * len(advice))
+
+    return compare
 
 
-def _checked(chunk: Tensor, count: int, length: int) -> Tensor:
-    if chunk.shape != (count, length, ACTIONS):
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% interval of a success rate."""
+    centre, margin = successes + Z**2 / 2, Z * (successes * (trials - successes) / trials + Z**2 / 4) ** 0.5
+    return max(0, (centre - margin) / (trials + Z**2)), min(1, (centre + margin) / (trials + Z**2))
+
+
+def scores_of(episodes: Episodes, step_limit: int, by_return: bool) -> dict[str, float]:
+    """The metrics of some episodes. Those whose physics broke say nothing of the model, and are only counted."""
+    sound = episodes.outcomes != Outcome.BROKEN
+    if not sound.any():
         raise UsageError(
-            f"the model gave actions of shape {tuple(chunk.shape)}, not {(count, length, ACTIONS)}: "
-            "reshape them, or give the Agent their chunk_length"
+            f"the physics broke in all {len(sound)} episodes, so there is no score: try --backend mujoco, or more episodes"
         )
-    if not chunk.isfinite().all():
-        raise UsageError("the model's actions are not finite: its training diverged, so lower the learning rate")
-    return chunk.float()
-
-
-def _observe(env: BatchedEnv, running: Tensor) -> Tensor:
-    if not env.task.visual:
-        return env.states()
-    drawn = env.render(running.tolist())
-    images = drawn.new_zeros(env.num_envs, *drawn.shape[1:])
-    images[running] = drawn
-    return images
+    returns, outcomes, lengths = (column[sound] for column in episodes)
+    if by_return:
+        results = {"score": returns.mean()}
+        if len(returns) > 1:
+            margin = Z * returns.std(ddof=1) / np.sqrt(len(returns))
+            results |= {"score_low": returns.mean() - margin, "score_high": returns.mean() + margin}
+    else:
+        success = outcomes == Outcome.SUCCESS
+        low, high = wilson_interval(int(success.sum()), len(success))
+        results = {"success_rate": success.mean(), "success_low": low, "success_high": high}
+        results |= {"score": success.mean(), "score_low": low, "score_high": high}
+        results["throughput"] = throughput(success, lengths, step_limit)
+    results |= {"mean_return": returns.mean(), "mean_length": lengths.mean()}
+    counts = {"episodes": len(sound), "broken_episodes": int((~sound).sum())}
+    return {name: float(value) for name, value in results.items()} | counts

@@ -70,3 +70,15 @@ def test_rows_of_a_dataset_are_states_and_observations_are_not():
         oracle.action(episode.states["observation.state"])
     with pytest.raises(UsageError, match="button_states"):
         oracle.action({key: episode.states[key] for key in ("qpos", "qvel")})
+
+
+def test_each_world_gets_choices_of_its_own_that_follow_its_seed():
+    env = BatchedEnv("switch-lite-3x3-task1", 16, backend="mujoco")
+    env.reset([0] * 16)
+    states = env.get_state() | {"seed": np.arange(16, dtype=np.uint64)}
+    actions = Oracle(env.task, variety=0, backend="mujoco").action(states)
+    assert actions.std(0).max() > 0.01  # they do not all aim for the same colour
+    backwards = Oracle(env.task, variety=0, backend="mujoco").action(
+        {name: rows[::-1] for name, rows in states.items()}
+    )
+    np.testing.assert_allclose(backwards[::-1], actions, atol=1e-5)

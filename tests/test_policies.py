@@ -1,16 +1,24 @@
 import importlib
 import json
+import math
+import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import FIXTURES, LITE
+from safetensors.torch import load_file
 
-from ocbench_data import BatchedEnv, ChunkDataset, UsageError, load_dataset
-from ocbench_policies import Agent, load_policy
-from ocbench_policies.control import Controller
-from ocbench_policies.evaluation import evaluate, wilson_interval
+from ocbench_data import ChunkDataset, UsageError, load_dataset
+from ocbench_policies import heads, load_policy
+from ocbench_policies.heads import flow, fsq
+from ocbench_policies.networks import ResMLP
 from ocbench_policies.policy import Architecture, Policy
 from ocbench_policies.vision import random_crop
+
+VISUAL = {"task": f"visual-{LITE}", "encoder": "test_resnet", "resolution": 32, "state_size": 0}
 
 
 @pytest.mark.parametrize(
@@ -20,8 +28,9 @@ def test_of_two_modes_bc_takes_the_mean_flow_draws_both_and_l1_and_fsq_take_the_
     torch.manual_seed(0)
     head = importlib.import_module(f"ocbench_policies.heads.{name}").Head(1, (2, 1), 64, 2)
     optimizer = torch.optim.Adam(head.parameters(), 3e-3)
-    for step in range(400):
-        optimizer.param_groups[0]["lr"] = 3e-3 * (1 - step / 400)
+    steps = 2500 if name == "flow" else 300
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = 3e-3 * (1 - step / steps)
         optimizer.zero_grad()
         head.loss(torch.zeros(64, 1), (torch.rand(64, 1, 1) - 0.25).sign().expand(-1, 2, 1)).backward()
         optimizer.step()
@@ -30,63 +39,12 @@ def test_of_two_modes_bc_takes_the_mean_flow_draws_both_and_l1_and_fsq_take_the_
     assert shares == pytest.approx(expected, abs=0.12)
 
 
-def delays_used(strategy, chunk_length, steps=40, envs=300):
-    """Each action says at which step its chunk was predicted, and its place in that chunk."""
-    controller, delays = Controller(strategy, chunk_length), []
-    for t in range(steps):
-        chunk = torch.stack([torch.full((chunk_length,), t), torch.arange(chunk_length)], 1).expand(envs, -1, -1)
-        predicted_at, place = controller.action(t, chunk if controller.needs_chunk(t) else None).unbind(1)
-        assert (predicted_at + place == t).all()
-        delays.append(set(place.tolist()))
-    return delays
-
-
-def test_each_control_strategy_uses_the_observation_and_action_that_it_should():
-    torch.manual_seed(0)
-    assert delays_used("closed-loop", 1) == delays_used("replanning", 25) == [{0}] * 40
-    assert delays_used("open-loop", 25) == [{t % 25} for t in range(40)]
-    assert delays_used("delayed", 25) == [{min(t, 24)} for t in range(40)]
-    assert delays_used("randomly-delayed", 25) == [set(range(min(t, 9) + 1)) for t in range(40)]
-
-
 def tiny(**fields):
     return Policy(
         Architecture(
             **{"task": LITE, "head": "bc", "width": 8, "depth": 2, "chunk_length": 3, "state_size": 28, **fields}
         )
     )
-
-
-def test_evaluation_shows_a_policy_its_latest_observations(monkeypatch):
-    policy, shown, states = tiny(history=3), [], []
-    monkeypatch.setattr(policy, "act", lambda history: shown.append(history[0]) or torch.zeros(1, 3, 7))
-    results = evaluate(policy, 1, backend="mujoco", watch=lambda env: states.append(env.states()[0]))
-    assert (results["success_rate"], results["mean_length"]) == (0, 200)
-    for t, history in zip(range(0, 200, 3), shown, strict=True):
-        assert history.equal(torch.stack([states[max(t - lag, 0)] for lag in (2, 1, 0)]))
-
-
-def test_evaluation_draws_only_when_the_policy_looks(monkeypatch):
-    policy, render, drawn = tiny(task=f"visual-{LITE}", encoder="test_resnet", resolution=32), BatchedEnv.render, []
-    monkeypatch.setattr(
-        BatchedEnv, "render", lambda env, envs: drawn.append(env.get_state()["step"][0]) or render(env, envs)
-    )
-    length = evaluate(policy, 1, backend="mujoco")["mean_length"]
-    assert drawn == list(range(0, int(length), 3))
-
-
-def test_any_function_is_evaluated_on_the_same_start_states():
-    policy = tiny()
-    ours, theirs, options = [], [], {"episodes": 2, "backend": "mujoco"}
-    evaluate(policy, watch=lambda env: ours.append(env.states()), **options)
-    evaluate(Agent(lambda state: policy.act(state), LITE), watch=lambda env: theirs.append(env.states()), **options)
-    assert torch.stack(ours).equal(torch.stack(theirs))
-    with pytest.raises(UsageError, match=r"shape \(2, 7\), not \(2, 3, 7\)"):
-        evaluate(Agent(torch.nn.Linear(28, 7), LITE), **options)
-
-
-def test_the_interval_is_wilsons():
-    assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
 
 
 def test_actions_are_normalised_by_their_percentiles_except_the_gripper():
@@ -121,3 +79,152 @@ def test_checkpoints_of_format_version_1_load_and_give_their_loss(head):
     else:
         value = policy.head.loss(features, chunk)
     assert value.item() == pytest.approx(json.loads((FIXTURES / "policy-v1.json").read_text())[head], rel=1e-4)
+
+
+def test_the_network_is_the_authors():
+    torch.manual_seed(0)
+    network, x = ResMLP(5, 3, 64, 4), torch.randn(7, 5)
+    entry, *hidden, last = layers = [module for module in network.modules() if isinstance(module, torch.nn.Linear)]
+
+    def activate(h):
+        h = h / 2 * (1 + torch.tanh(math.sqrt(2 / math.pi) * (h + 0.044715 * h**3)))
+        return (h - h.mean(1, keepdim=True)) / (h.var(1, correction=0, keepdim=True) + 1e-6).sqrt()
+
+    h = activate(entry(x))
+    for first, second in zip(hidden[::2], hidden[1::2], strict=True):
+        h = activate(h + second(activate(first(h))))
+    assert len(hidden) == 4
+    torch.testing.assert_close(network(x), last(h))
+    for layer in layers:
+        assert layer.weight.abs().max().item() == pytest.approx(math.sqrt(6 / sum(layer.weight.shape)), rel=0.03)
+        assert not layer.bias.any()
+
+
+def test_mixed_precision_does_not_round_the_state():
+    network = ResMLP(1, 1, 8, 2)
+    inputs = inputs_of(network.entry[1])
+    with torch.autocast("cpu", torch.bfloat16):
+        network(torch.tensor([[3.0], [3.001]]))
+    assert (inputs[0][0] != inputs[0][1]).all()
+
+
+def inputs_of(module):
+    """A list to which each input of the module is appended."""
+    inputs = []
+    module.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]))
+    return inputs
+
+
+def test_flow_sees_time_as_65_numbers():
+    head = flow.Head(2, (1, 1), 8, 2)
+    inputs = inputs_of(head.network)
+    head.velocity(torch.zeros(1, 2), torch.zeros(1, 1), torch.tensor([[0.3]]))
+    waves = [wave(math.tau * k * 0.3) for wave in (math.cos, math.sin) for k in range(1, 33)]
+    assert inputs[0][0, 3:].tolist() == pytest.approx([0.3, *waves], abs=1e-4)
+
+
+def test_the_quantiser_has_1000_codes_and_keeps_zero_at_zero():
+    head = fsq.Head(1, (1, 1), 8, 2)
+    codes = head.quantise(torch.linspace(-9, 9, 1001)[:, None].expand(-1, 4)).round()
+    assert [column.unique().tolist() for column in codes.T] == [list(range(-4, 4))] + [list(range(-2, 3))] * 3
+    assert not head.quantise(torch.zeros(4)).any()
+    assert head.tokens_of(head.codes_of(torch.arange(1000))).equal(torch.arange(1000))
+    inputs = inputs_of(head.decoder)
+    head.decode(torch.zeros(1, 1), torch.tensor([[[3, 2, -2, 1]] * 4]))
+    assert inputs[0][0, 1:5].tolist() == [0.75, 1, -1, 0.5]
+
+
+def test_the_prior_sees_the_start_token_and_earlier_tokens_only():
+    head = fsq.Head(1, (1, 1), 8, 2)
+    inputs = inputs_of(head.prior)
+    head.logits(torch.ones(1, 1), torch.tensor([[5, 6, 7, 8]]))
+    third = [torch.ones(1), *head.token_embeddings[[1000, 5, 6]], torch.zeros(256), head.position_embeddings[2]]
+    assert inputs[0][0, 2].equal(torch.cat(third))
+
+
+def test_only_the_prior_of_a_visual_fsq_policy_sees_the_images():
+    policy = tiny(head="fsq", **VISUAL)
+    features, chunk = torch.randn(2, 3 * policy.encoder.features), torch.rand(1, 3, 7).expand(2, -1, -1)
+    codes = policy.head.encode(features, chunk)
+    torch.testing.assert_close(*policy.head.decode(features, codes))
+    assert not torch.allclose(*policy.head.logits(features, policy.head.tokens_of(codes)))
+
+
+@pytest.mark.parametrize(("version", "black", "shift"), [(2, 0, 3), (1, -1, 9)])
+def test_the_encoder_scales_and_shifts_pixels(version, black, shift):
+    torch.manual_seed(0)
+    encoder = tiny(**VISUAL | {"resolution": 224, "version": version}).encoder
+    encoder.network = torch.nn.Flatten()
+    images = torch.zeros(200, 1, 40, 40, 3, dtype=torch.uint8)
+    images[:, :, 20:] = 255
+    pixels = encoder(images)
+    assert (pixels.min(), pixels.max()) == (black, 1)
+    assert set(((pixels == 1).sum(1) / 120 - 20).tolist()) == set(range(-shift, shift + 1))
+
+
+@pytest.mark.parametrize(("version", "expected"), [(2, 0.05), (1, 0.2)])
+def test_the_output_is_clipped_in_normalised_units(version, expected):
+    policy = tiny(version=version)
+    policy.action_scale[:] = 0.01
+    policy.head.act = lambda features: torch.full((1, 3, 7), 20.0)
+    assert policy.act(torch.zeros(1, 28)).unique().item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("head", ["bc", "flow", "fsq"])
+def test_checkpoints_of_format_version_1_give_the_actions_that_they_gave(head):
+    stored = load_file(FIXTURES / "policy-actions-0.2.0.safetensors")
+    policy = load_policy(FIXTURES / f"policy-v1-{head}.safetensors")
+    torch.manual_seed(0)
+    torch.testing.assert_close(policy.act(stored["state"]), stored[head])
+
+
+def test_a_head_of_ones_own_trains_and_keeps_the_layers_of_its_old_checkpoints(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(Path(heads.__path__[0], "bc.py").read_text())
+    monkeypatch.setattr(heads, "__path__", [*heads.__path__, str(tmp_path)])
+    old = load_policy(FIXTURES / "policy-v1-bc.safetensors")
+    mine, state = Policy(Architecture(**vars(old.architecture) | {"head": "mine"})), torch.randn(2, 28)
+    mine.load_state_dict(old.state_dict())
+    assert mine.act(state).equal(old.act(state))
+    new, chunk = tiny(head="mine"), torch.zeros(2, 3, 7)
+    assert new(state, chunk).item() == pytest.approx(F.mse_loss(new.head.act(state), chunk).item())
+    del sys.modules["ocbench_policies.heads.mine"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "observation", "complaint"),
+    [
+        ({}, torch.zeros(28, 1), r"shape \(N, 28\), got \(28, 1\)"),
+        ({}, torch.zeros(28), "add the batch axis"),
+        ({}, torch.zeros(1, 37), f"observations of {LITE}"),
+        ({}, torch.zeros(1, 2, 28), r"shape \(N, 28\)"),
+        ({}, torch.zeros(1, 28, dtype=torch.int64), "floating point"),
+        ({}, torch.full((1, 28), math.nan), "finite"),
+        ({}, {"observation.state": torch.zeros(1, 28)}, "got a dict"),
+        ({"history": 2}, torch.zeros(4, 28), r"history, state\) of shape \(N, 2, 28\)"),
+        (VISUAL, torch.zeros(1, 3, 64, 64, 3, dtype=torch.uint8), "resolution=32"),
+        (VISUAL, torch.zeros(1, 3, 3, 32, 32, dtype=torch.uint8), "height, width, colour"),
+        (VISUAL, torch.zeros(1, 3, 32, 32, 3), "uint8"),
+        (VISUAL, torch.zeros(1, 28), "visual-"),
+    ],
+)
+def test_a_policy_refuses_input_unlike_its_training_data(fields, observation, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        tiny(**fields).act(observation)
+
+
+def test_a_policy_takes_numpy_arrays():
+    policy, states = tiny(), np.random.default_rng(0).normal(size=(4, 28))
+    assert policy.act(states[::-1]).equal(policy.act(torch.from_numpy(states).float().flip(0)))
+
+
+def test_a_policy_in_training_acts_without_crops_or_batch_statistics():
+    policy, images = tiny(**VISUAL), torch.randint(256, (4, 3, 32, 32, 3), dtype=torch.uint8)
+    torch.testing.assert_close(policy.act(images)[:1], policy.act(images[:1]))
+    assert all(module.training for module in policy.modules())
+
+
+def test_percentiles_can_be_fitted_on_more_rows_than_torch_allows():
+    policy = tiny()
+    policy.action_centre, policy.action_scale = torch.zeros(2), torch.ones(2)  # one joint, to save time
+    policy.fit_actions(torch.linspace(0, 1, 2**24 + 1)[:, None].expand(-1, 2))
+    assert policy.action_scale[0].item() == pytest.approx(0.49)

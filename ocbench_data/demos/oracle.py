@@ -19,7 +19,8 @@ class Oracle:
 
     It makes no mistakes, and moves at one `pace`, by default the middle of the task's range. Each query
     draws a fresh plan. What a demonstrator would decide once per episode, such as the order of the
-    blocks, follows from the progress that the state shows, and otherwise from `seed`.
+    blocks, follows from the progress that the state shows, and otherwise from `seed` plus the world's own seed.
+    That is the `seed` entry of the states, as `get_state()` gives it, or else the number of the row.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Oracle:
         backend: str = "auto",
         device: str | None = None,
     ) -> None:
+        require_within("seed", seed, 0, 2**64 - 1)
         self.task, self.seed, self.backend, self.device = get_task(task), seed, backend, device
         usual = complete_knobs(self.task, Knobs(pace=None if pace is None else (pace, pace)))
         self.knobs = Knobs(
@@ -55,12 +57,13 @@ class Oracle:
         single = np.ndim(states["qpos"]) == 1
         rows = {
             name: np.asarray(states[name])[None] if single else states[name]
-            for name in (*STORED_FIELDS, "observation.state")
+            for name in (*STORED_FIELDS, "observation.state", "seed")
             if name in states
         }
         demonstrator, step = self._rig_for(len(rows["qpos"]))
         sim = demonstrator.sim
         sim.set_state(rows)
+        sim.state.seed.assign(np.asarray(rows.get("seed", np.arange(sim.worlds)), np.uint64) + np.uint64(self.seed))
         demonstrator.crew.motion_seed.assign(self._rng.integers(2**63, size=sim.worlds, dtype=np.uint64))
         actions = np.empty((sim.worlds, length, 7), np.float32)
         for t in range(length):
@@ -71,7 +74,6 @@ class Oracle:
     def _rig_for(self, worlds: int) -> tuple[Demonstrator, Program]:
         if self._rig is None or self._rig[0].sim.worlds != worlds:
             sim = Simulation(self.task, worlds, backend=self.backend, device=self.device, sleep=True)
-            sim.reset(np.full(worlds, self.seed))
             demonstrator = Demonstrator(sim, self.knobs, forgetful=True)
             self._rig = demonstrator, sim.program(before=[Stage(demonstrator.act)])
         return self._rig
