@@ -113,9 +113,7 @@ def scores_of(episodes: Episodes, step_limit: int, by_return: bool) -> dict[str,
     """The metrics of some episodes. Those whose physics broke say nothing of the model, and are only counted."""
     sound = episodes.outcomes != Outcome.BROKEN
     if not sound.any():
-        raise UsageError(
-            f"the physics broke in all {len(sound)} episodes, so there is no score: try --backend mujoco, or more episodes"
-        )
+        raise UsageError(f"the physics broke in all {len(sound)} episodes, so there is no score: try another back end")
     returns, outcomes, lengths = (column[sound] for column in episodes)
     if by_return:
         results = {"score": returns.mean()}

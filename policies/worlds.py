@@ -92,9 +92,8 @@ class GymnasiumWorlds:
 
     def reset(self, seeds: Sequence[int]) -> None:
         if self.vector:  # environments beyond the last seed repeat the first, and are ignored
-            self.observations = self.vector.reset(seed=[*seeds, *seeds[:1] * (self.count - len(seeds))])[0][
-                : len(seeds)
-            ]
+            padded: Any = list(seeds) + [seeds[0]] * (self.count - len(seeds))
+            self.observations = self.vector.reset(seed=padded)[0][: len(seeds)]
         else:
             pairs = zip(self.members, seeds, strict=False)
             self.observations = np.stack([member.reset(seed=seed)[0] for member, seed in pairs])
