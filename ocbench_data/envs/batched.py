@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,13 @@ import torch
 import warp as wp
 from torch import Tensor
 
+from ocbench_data.envs.seeds import Seed, filled_seeds, first_seed, given_seeds
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.outcome import Outcome
+from ocbench_data.sim.devices import usable_gpus
+from ocbench_data.sim.physics import require_room, warn_of_unused_gpu
 from ocbench_data.tasks.catalogue import Task
-from ocbench_data.tasks.simulation import Simulation
+from ocbench_data.tasks.simulation import NO_STEP_LIMIT, Simulation
 
 if TYPE_CHECKING:
     from ocbench_data.view.cameras import Cameras
@@ -34,11 +38,27 @@ class Step(NamedTuple):
         return self.outcome == int(Outcome.SUCCESS)
 
 
-class BatchedEnv:
-    """With `autoreset`, the step after an episode's last starts a new one and ignores the action.
+def _warp_device(backend: str, device: str | torch.device | None) -> str | None:
+    """Return the device to simulate on, following torch: an unnumbered GPU is its current one."""
+    name = None if device is None else str(device)
+    if backend == "mujoco" or name == "cpu" or not usable_gpus():
+        return name
+    if not torch.cuda.is_available():
+        problem = "this build of torch cannot use the GPU: install one for CUDA, no newer than the driver supports"
+        if name is not None:
+            raise UsageError(problem)
+        warn_of_unused_gpu(problem)
+        return "cpu"
+    return f"cuda:{torch.cuda.current_device()}" if name in (None, "cuda") else name
 
-    Without it, a finished environment stands still. A visual task observes (3, H, W, 3) bytes: the front,
-    side and wrist images. `sleep` is as in `Simulation`; with it, stored episodes replay exactly.
+
+class BatchedEnv:
+    """Runs `num_envs` copies of one task on torch tensors.
+
+    With `autoreset`, a finished environment restarts on the next `step` and ignores that action. Without it, a
+    finished environment stands still. A visual task observes (3, H, W, 3) bytes: the front, side and wrist images.
+    Episodes are truncated after `max_episode_steps`, which is the task's step limit by default, and never if it is -1.
+    `sleep` is as in `Simulation`. A deep or pickled copy goes on as the original would.
     """
 
     def __init__(
@@ -47,21 +67,42 @@ class BatchedEnv:
         num_envs: int,
         *,
         backend: str = "auto",
-        device: str | None = None,
+        device: str | torch.device | None = None,
         autoreset: bool = True,
-        sleep: bool = False,
+        max_episode_steps: int | None = None,
+        sleep: bool = True,
         coverage: float = 1.0,
         resolution: int = 224,
     ) -> None:
+        require_within("resolution", resolution, 16, 1024)
+        self.num_envs, self.resolution = operator.index(num_envs), resolution
+        self._options: dict[str, Any] = {"autoreset": autoreset, "sleep": sleep, "coverage": coverage}
         self.sim = sim = Simulation(
-            task, num_envs, backend=backend, device=device, autoreset=autoreset, sleep=sleep, coverage=coverage
+            task, self.num_envs, backend=backend, device=_warp_device(backend, device), **self._options
         )
-        self.task, self.num_envs, self.device = sim.task, num_envs, torch.device(sim.device)
-        self.resolution = resolution
-        self._action, self._states, self._reward, self._status = (
-            wp.to_torch(array) for array in (sim.io.action, sim.io.observation, sim.io.reward, sim.state.status)
-        )
+        self.task, self.device = sim.task, torch.device(sim.device)
+        if self.task.visual:
+            require_room(self.num_envs, 3 * resolution**2 * 3, sim.device)
+        self.max_episode_steps = self.task.step_limit if max_episode_steps is None else max_episode_steps
+        # These share memory with the simulation, so they must not depend on torch's settings at this moment.
+        with self._in_order_with_torch(), torch.inference_mode(False), self.device:
+            self._action, self._states, self._reward, self._status = (
+                wp.to_torch(array) for array in (sim.io.action, sim.io.observation, sim.io.reward, sim.state.status)
+            )
+        self._rng = np.random.default_rng()
         self._started = False
+
+    @property
+    def max_episode_steps(self) -> int:
+        """The number of steps after which an episode is truncated, or -1 for never."""
+        return self._max_episode_steps
+
+    @max_episode_steps.setter
+    def max_episode_steps(self, steps: int) -> None:
+        if steps != -1:
+            require_within("max_episode_steps", steps, 1)
+        self.sim.io.max_steps.fill_(NO_STEP_LIMIT if steps == -1 else min(operator.index(steps), NO_STEP_LIMIT))
+        self._max_episode_steps = steps
 
     @functools.cached_property
     def cameras(self) -> "Cameras":
@@ -69,16 +110,23 @@ class BatchedEnv:
 
         return Cameras(self.task, self.num_envs, self.resolution, self.sim.device)
 
-    def reset(self, seed: int | Sequence[int] | None = None, *, draw: bool = True) -> Tensor:
-        """Start every episode. Environment i gets `seed + i`, or its own from a sequence."""
-        first = int(np.random.default_rng().integers(2**62)) if seed is None else seed
-        seeds = [int(first) + i for i in range(self.num_envs)] if isinstance(first, int | np.integer) else list(first)
-        if len(seeds) != self.num_envs:
-            raise UsageError(f"expected one seed or {self.num_envs}, got {len(seeds)}")
-        for extreme in (min(seeds), max(seeds)):
-            require_within("a seed", extreme, 0, 2**64 - 1)
-        with self._on_torch_stream():
-            self.sim.reset(seeds)
+    def reset(self, seed: Seed = None, *, mask: Tensor | np.ndarray | None = None, draw: bool = True) -> Tensor:
+        """Start new episodes, and return every environment's observation.
+
+        Environment i gets `seed + i`, or its own seed from a sequence. Missing seeds are drawn from a generator that
+        the last given seed set. With a boolean (num_envs,) `mask`, only the environments that it marks restart.
+        """
+        seeds = given_seeds(seed, self.num_envs)
+        if mask is not None:
+            mask = mask.numpy(force=True) if isinstance(mask, Tensor) else np.array(mask)
+            if mask.shape != (self.num_envs,) or mask.dtype != bool:
+                raise UsageError(f"a reset mask must hold {self.num_envs} booleans, got {mask.dtype} {mask.shape}")
+            if not (self._started or mask.all()):
+                raise UsageError("reset every environment once before resetting only some")
+        if (first := first_seed(seeds)) is not None:
+            self._rng = np.random.default_rng(first)
+        with self._in_order_with_torch():
+            self.sim.reset(filled_seeds(seeds, self._rng), mask)
         self._started = True
         return self.observe(draw)
 
@@ -86,13 +134,14 @@ class BatchedEnv:
         """Apply (num_envs, 7) actions, clipped to [-1, 1]. `draw=False` makes a visual task return states this once."""
         if not self._started:
             raise UsageError("call reset or set_state before step")
-        action = torch.as_tensor(action)
+        if not isinstance(action, Tensor):
+            action = torch.from_numpy(np.array(action, np.float32))
         if action.shape != self._action.shape:
             raise UsageError(f"actions must have shape {tuple(self._action.shape)}, got {tuple(action.shape)}")
         if not action.isfinite().all():
             raise UsageError("actions must be finite, got NaN or infinity")
         self._action.copy_(action.detach())
-        with self._on_torch_stream():
+        with self._in_order_with_torch():
             self.sim.step()
         outcome = self._status.clone()
         truncated = outcome == int(Outcome.TIMEOUT)
@@ -107,11 +156,19 @@ class BatchedEnv:
         """The state observation, whether or not the task is visual."""
         return self._states.clone()
 
+    def outcomes(self) -> Tensor:
+        """Return each environment's present `Outcome` code."""
+        return self._status.clone()
+
     def render(self, envs: Sequence[int] | None = None) -> Tensor:
-        """The (envs, 3, H, W, 3) images of some environments, or of all."""
-        chosen = slice(None) if envs is None else list(envs)
-        rows = {name: array[chosen] for name, array in self.sim.stored_state().items()}
-        return torch.from_numpy(self.cameras.draw(rows)).to(self.device)
+        """Return the (envs, 3, H, W, 3) images of some environments, or of all. They never leave the device."""
+        worlds = np.arange(self.num_envs)[slice(None) if envs is None else [int(env) for env in envs]]
+        cameras, size = self.cameras, self.resolution
+        images = torch.empty((len(worlds), 3, size, size, 3), dtype=torch.uint8, device=self.device)
+        if len(worlds):
+            with self._in_order_with_torch():
+                cameras.draw_worlds(self.sim.state, worlds, wp.from_torch(images, dtype=wp.vec3ub))
+        return images
 
     def get_state(self) -> dict[str, np.ndarray]:
         """The full state, for `set_state` or the oracle."""
@@ -119,11 +176,42 @@ class BatchedEnv:
 
     def set_state(self, state: Mapping[str, Any]) -> Tensor:
         """Go back to a full state, or start episodes from rows of a dataset. Returns the observation."""
-        self.sim.set_state(state)
-        self._started = True
+        self._restore(state)
         return self.observe()
 
-    def _on_torch_stream(self) -> contextlib.AbstractContextManager[object]:
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled graphs and engine handles cannot be copied, so a copy is built anew and given the state."""
+        options = self._options | {
+            "task": self.task,
+            "num_envs": self.num_envs,
+            "backend": self.sim.backend,
+            "device": self.sim.device,
+            "max_episode_steps": self.max_episode_steps,
+            "resolution": self.resolution,
+        }
+        return {"options": options, "rng": self._rng, "state": self.get_state() if self._started else None}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        BatchedEnv.__init__(self, **saved["options"])
+        self._rng = saved["rng"]
+        if saved["state"] is not None:
+            self._restore(saved["state"])
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        with self._in_order_with_torch():
+            self.sim.set_state(state)
+        self._started = True
+
+    @contextlib.contextmanager
+    def _in_order_with_torch(self) -> Iterator[None]:
+        """Run Warp's work after all that torch has queued, and before whatever torch queues next.
+
+        Each library keeps its own stream, and the host waits for neither.
+        """
         if self.device.type == "cpu":
-            return contextlib.nullcontext()
-        return wp.ScopedStream(wp.stream_from_torch(self.device))
+            yield
+            return
+        warp_stream, torch_stream = wp.stream_to_torch(self.sim.device), torch.cuda.current_stream(self.device)
+        warp_stream.wait_stream(torch_stream)
+        yield
+        torch_stream.wait_stream(warp_stream)

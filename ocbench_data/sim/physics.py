@@ -2,15 +2,16 @@
 
 import functools
 import itertools
-import os
+import logging
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import warp as wp
 
 from ocbench_data.errors import UsageError
+from ocbench_data.machine import usable_memory
+from ocbench_data.sim.devices import gpu_problem, start_warp, usable_gpus
 
 
 class Physics(Protocol):
@@ -22,38 +23,52 @@ class Physics(Protocol):
     def step(self) -> None: ...
 
     def save(self) -> np.ndarray:
-        """What the engine remembers beyond the `State`, with a row per world."""
+        """Return what the engine remembers beyond the `State`, with a row per world."""
+
+    def can_restore(self, memory: np.ndarray) -> bool:
+        """Return whether `save` could have returned this."""
 
     def restore(self, memory: np.ndarray) -> None: ...
 
 
-@functools.cache
-def _start_warp() -> None:
-    """Initialise Warp without the complaint that its C library prints on every machine that has no GPU."""
-    stderr = os.dup(2)
-    with Path(os.devnull).open("wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            wp.init()
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
-
-
 def choose_backend(backend: str, device: str | None = None) -> tuple[str, str]:
-    """Settle `auto`, and return the back end with the Warp device that it runs on."""
+    """Settle `auto`, and return the back end with the Warp device that it runs on.
+
+    Without a `device` that is the first usable GPU, or else the CPU. If a GPU is present but unusable, a warning says
+    why.
+    """
     if backend not in ("auto", "mujoco", "warp"):
         raise UsageError(f"unknown backend {backend!r}: choose auto, mujoco or warp")
-    _start_warp()
+    start_warp()
     if backend == "mujoco":
         if device not in (None, "cpu"):
             raise UsageError(f"the mujoco backend runs on the CPU, not on {device!r}: choose the warp backend")
         return backend, "cpu"
-    devices = ["cpu", *(str(gpu) for gpu in wp.get_cuda_devices())]
-    device = {None: devices[min(1, len(devices) - 1)], "cuda": "cuda:0"}.get(device, device)
-    if device not in devices:
-        raise UsageError(f"there is no device {device!r} here: choose from {', '.join(devices)}")
+    gpus = usable_gpus()
+    if device is None and not gpus and (problem := gpu_problem()):
+        warn_of_unused_gpu(problem)
+    if device in (None, "cuda"):
+        device = gpus[0] if gpus else device or "cpu"
+    if device != "cpu" and device not in gpus:
+        advice = gpu_problem() or f"choose from {', '.join(['cpu', *gpus])}"
+        raise UsageError(f"there is no usable device {device!r} here: {advice}")
     return "mujoco" if backend == "auto" and device == "cpu" else "warp", device
+
+
+@functools.cache
+def warn_of_unused_gpu(problem: str) -> None:
+    """Say, once, why the work falls to the CPU."""
+    logging.getLogger(__name__).warning("Simulating on the CPU, because %s.", problem)
+
+
+def require_room(worlds: int, bytes_each: int, device: str) -> None:
+    """Refuse a number of worlds that cannot fit in the memory of a device."""
+    room = usable_memory() if device == "cpu" else wp.get_device(device).total_memory
+    if worlds * bytes_each > room:
+        raise UsageError(
+            f"{worlds:,} worlds need about {worlds * bytes_each / 1e9:.1f} GB, and {device} has {room / 1e9:.1f} GB: "
+            f"ask for fewer than {room // bytes_each:,} worlds or environments"
+        )
 
 
 class Stage(NamedTuple):
@@ -63,8 +78,14 @@ class Stage(NamedTuple):
     capturable: bool = True
 
 
+@functools.cache
+def _capture_stream(device: str) -> wp.Stream | None:
+    """Return a stream that serves only for captures. The current one may be CUDA's default, which cannot capture."""
+    return None if device == "cpu" else wp.Stream(device)
+
+
 class Program:
-    """Stages that run in order. Each run of capturable stages is replayed as one graph."""
+    """Stages that run in order. Each run of capturable stages is replayed as one graph, on Warp's current stream."""
 
     def __init__(self, stages: Sequence[Stage], device: str) -> None:
         self.calls: list[Callable[[], None]] = []
@@ -72,7 +93,11 @@ class Program:
             if not capturable:
                 self.calls += [stage.run for stage in run]
                 continue
-            with wp.ScopedDevice(device), wp.ScopedCapture(force_module_load=False) as capture:
+            with (
+                wp.ScopedDevice(device),
+                wp.ScopedStream(_capture_stream(device), sync_enter=False),
+                wp.ScopedCapture(force_module_load=False) as capture,
+            ):
                 for stage in run:
                     stage.run()
             self.calls.append(functools.partial(wp.capture_launch, capture.graph))

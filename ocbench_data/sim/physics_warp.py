@@ -57,10 +57,19 @@ def unload_worlds(state: State, engine: Engine) -> None:
             state.qvel[w, i] = engine.qvel[w, i]
 
 
+def _constraint_rows(model: mujoco.MjModel, contacts: int) -> int:
+    return 3 * contacts + model.nv
+
+
 class WarpPhysics:
     """Build it, and call it, with the state's device current."""
 
     capturable = True
+
+    @staticmethod
+    def bytes_per_world(model: mujoco.MjModel, *, contacts: int) -> int:
+        """Return roughly how much memory a world takes. Its constraint Jacobian and its contacts are most of it."""
+        return 8 * _constraint_rows(model, contacts) * (model.nv + 16) + 512 * contacts + 256 * model.nbody
 
     def __init__(self, model: mujoco.MjModel, state: State, substeps: int, *, contacts: int) -> None:
         """`contacts` is the most that one world may have."""
@@ -72,7 +81,7 @@ class WarpPhysics:
         self.model.opt.warn_overflow = False
         # Contacts share one pool, so a large batch needs room for the mean and a small one for the worst.
         pool = contacts * min(worlds, 8 + worlds // 2)
-        self.data = mjw.make_data(model, nworld=worlds, naconmax=2 * pool, njmax=3 * contacts + model.nv)
+        self.data = mjw.make_data(model, nworld=worlds, naconmax=2 * pool, njmax=_constraint_rows(model, contacts))
         for name in ("ctrl", "mocap_pos", "mocap_quat", "sensordata"):
             setattr(self.data, name, getattr(state, name))
         self.engine = Engine()
@@ -89,6 +98,9 @@ class WarpPhysics:
 
     def save(self) -> np.ndarray:
         return self.data.qacc_warmstart.numpy().copy()
+
+    def can_restore(self, memory: np.ndarray) -> bool:
+        return memory.shape == self.data.qacc_warmstart.shape
 
     def restore(self, memory: np.ndarray) -> None:
         self.data.qacc_warmstart.assign(memory)

@@ -1,7 +1,7 @@
 """A batch of worlds of one task: the core under the environments, the generator and the oracle."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mujoco
@@ -13,7 +13,7 @@ from ocbench_data.errors import UsageError, require_within
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.control import drive, feel
 from ocbench_data.sim.pairs import list_pairs
-from ocbench_data.sim.physics import Physics, Program, Stage, choose_backend
+from ocbench_data.sim.physics import Physics, Program, Stage, choose_backend, require_room
 from ocbench_data.sim.physics_mujoco import MujocoPhysics
 from ocbench_data.sim.rng import NEXT_EPISODE_STREAM, START_STREAM, Rng, stream_of
 from ocbench_data.sim.robot import add_robot
@@ -24,6 +24,7 @@ from ocbench_data.tasks.family import Family, Setup, family_of, make_setup, star
 from ocbench_data.tasks.observation import ACTION, OBJECTS, PROPRIOCEPTION, show_robot
 
 STORED_FIELDS = ("qpos", "qvel", "touch", "button_states", "dynamics_info")
+NO_STEP_LIMIT = 2**31 - 1
 
 
 @wp.struct
@@ -35,6 +36,9 @@ class Exchange:
     reward: wp.array[float]
     restart: wp.array[bool]  # at the end of this step, begin the episode of `state.seed`
     counters: wp.array[wp.uint64]
+    max_steps: wp.array[int]  # an episode is truncated after so many steps; at first, the task's step limit
+    last_qpos: wp.array2d[float]  # before this step, for a world that breaks to go back to
+    last_qvel: wp.array2d[float]
 
 
 @wp.func
@@ -45,12 +49,31 @@ def is_finite(row: wp.array[float]) -> bool:
     return total < 1e9
 
 
+@wp.func
+def copy_row(to: wp.array[float], source: wp.array[float]) -> None:
+    for i in range(source.shape[0]):
+        to[i] = source[i]
+
+
+@wp.func
+def abandon(state: State, io: Exchange, w: int) -> None:
+    """End a broken world's episode in its last sound state, so that nothing read from it is NaN."""
+    copy_row(state.qpos[w], io.last_qpos[w])
+    copy_row(state.qvel[w], io.last_qvel[w])
+    for i in range(state.sensordata.shape[1]):
+        state.sensordata[w, i] = 0.0
+    state.placed[w] = True
+    state.status[w] = Outcome.BROKEN
+
+
 @wp.kernel(enable_backward=False)
 def begin_step(setup: Setup, state: State, io: Exchange, autoreset: bool) -> None:
     w = wp.tid()
     state.moving[w] = state.status[w] == Outcome.RUNNING
     io.reward[w] = 0.0
     if state.moving[w]:
+        copy_row(io.last_qpos[w], state.qpos[w])
+        copy_row(io.last_qvel[w], state.qvel[w])
         drive(state, w, io.action[w], setup.period)
     elif autoreset:
         io.restart[w] = True
@@ -99,15 +122,16 @@ def family_kernels(family: Family) -> Kernels:
             take_up(setup, state, w)
         elif state.moving[w]:
             state.step[w] += 1
-            state.touch[w] = feel(state, w)
-            verdict = judge(setup, state, w)
-            io.reward[w] = verdict.reward
-            state.status[w] = verdict.outcome
-            if state.overflowed[w] or not is_finite(state.qpos[w]) or not is_finite(state.qvel[w]):
-                io.reward[w] = 0.0
-                state.status[w] = Outcome.BROKEN
-            elif verdict.outcome == Outcome.RUNNING and state.step[w] >= setup.step_limit:
-                state.status[w] = Outcome.TIMEOUT
+            finite = is_finite(state.qpos[w]) and is_finite(state.qvel[w]) and is_finite(state.sensordata[w])
+            if state.overflowed[w] or not finite:
+                abandon(state, io, w)
+            else:
+                state.touch[w] = feel(state, w)
+                verdict = judge(setup, state, w)
+                io.reward[w] = verdict.reward
+                state.status[w] = verdict.outcome
+                if verdict.outcome == Outcome.RUNNING and state.step[w] >= io.max_steps[w]:
+                    state.status[w] = Outcome.TIMEOUT
         if io.restart[w] or state.moving[w]:
             look(setup, state, w, io)
         io.restart[w] = False
@@ -156,7 +180,7 @@ class Simulation:
     happens in the next step, which ignores the world's action.
 
     `sleep` lets the `mujoco` back end skip objects at rest, which is much faster in crowded scenes.
-    MuJoCo cannot restore which objects were asleep, so `restore` is then exact only to about 1e-5.
+    Generation sleeps, so only a simulation that sleeps replays stored actions exactly.
     """
 
     def __init__(
@@ -167,7 +191,7 @@ class Simulation:
         backend: str = "auto",
         device: str | None = None,
         autoreset: bool = False,
-        sleep: bool = False,
+        sleep: bool = True,
         threaded: bool = True,
         coverage: float = 1.0,
     ) -> None:
@@ -182,6 +206,16 @@ class Simulation:
             list_pairs(scene)
         self.model = model = scene.compile()
         columns, substeps = family.columns(self.task), round(1 / self.task.fps / model.opt.timestep)
+        build_physics: Callable[[mujoco.MjModel, State, int], Physics]
+        if self.backend == "warp":
+            from ocbench_data.sim.physics_warp import WarpPhysics
+
+            build_physics = functools.partial(WarpPhysics, contacts=family.contacts(self.task))
+            bytes_per_world = WarpPhysics.bytes_per_world(model, contacts=family.contacts(self.task))
+        else:
+            build_physics = functools.partial(MujocoPhysics, sleep=sleep, threaded=threaded)
+            bytes_per_world = MujocoPhysics.bytes_per_world(model, sleep=sleep)
+        require_room(worlds, bytes_per_world, self.device)
         with wp.ScopedDevice(self.device):
             self.state = allocate_state(model, worlds, len(columns.button_states), len(columns.dynamics_info))
             self.io = Exchange()
@@ -189,13 +223,9 @@ class Simulation:
             self.io.observation = wp.zeros((worlds, OBJECTS + len(columns.observation)))
             self.io.reward, self.io.restart = wp.zeros(worlds), wp.zeros(worlds, dtype=bool)
             self.io.counters = wp.zeros(worlds, dtype=wp.uint64)
-            self.physics: Physics
-            if self.backend == "warp":
-                from ocbench_data.sim.physics_warp import WarpPhysics
-
-                self.physics = WarpPhysics(model, self.state, substeps, contacts=family.contacts(self.task))
-            else:
-                self.physics = MujocoPhysics(model, self.state, substeps, sleep=sleep, threaded=threaded)
+            self.io.max_steps = wp.full(worlds, self.task.step_limit, dtype=int)
+            self.io.last_qpos, self.io.last_qvel = wp.zeros_like(self.state.qpos), wp.zeros_like(self.state.qvel)
+            self.physics = build_physics(model, self.state, substeps)
         self.reset(np.arange(worlds))  # even a world without an episode must be fit to step
         self.state.status.fill_(Outcome.IDLE)
 
@@ -217,10 +247,11 @@ class Simulation:
         """Call it to take one control step."""
         return self.program()
 
-    def reset(self, seeds: ArrayLike) -> None:
-        """Start in each world the episode of its seed."""
-        self.state.seed.assign(np.asarray(seeds, np.uint64))
-        self.io.restart.fill_(True)
+    def reset(self, seeds: ArrayLike, mask: np.ndarray | None = None) -> None:
+        """Start in each world the episode of its seed. With a (worlds,) `mask`, the other worlds stay as they are."""
+        seeds = np.asarray(seeds, np.uint64)
+        self.state.seed.assign(seeds if mask is None else np.where(mask, seeds, self.state.seed.numpy()))
+        self.io.restart.assign(np.ones(self.worlds, bool) if mask is None else mask)
         self.io.reward.zero_()
         self.launch(self.kernels.end_step)
 
@@ -241,20 +272,40 @@ class Simulation:
         """
         rows = {"touch": np.zeros(self.worlds), **state}
         if "touch" not in state and "observation.state" in state:
-            rows["touch"] = state["observation.state"][..., PROPRIOCEPTION.index("gripper.touch")]
-        self._assign(rows, STORED_FIELDS)
+            rows["touch"] = _to_numpy(state["observation.state"])[..., PROPRIOCEPTION.index("gripper.touch")]
+        whole = "engine" in state
+        values = self._checked(rows, list(field_types(State)) if whole else STORED_FIELDS)
+        if whole and not self.physics.can_restore(_to_numpy(state["engine"])):
+            raise UsageError(
+                f"'engine' was not saved by this task on the {self.backend} backend: "
+                "leave it out to start an episode from the rest of the state"
+            )
+        self._assign({name: value for name, value in values.items() if name in STORED_FIELDS})
         self.launch(self.kernels.adopt)
-        if "engine" in state:
-            self._assign(state, list(field_types(State)))
-            self.physics.restore(np.asarray(state["engine"]))
+        if whole:
+            self._assign(values)
+            self.physics.restore(_to_numpy(state["engine"]))
 
-    def _assign(self, rows: Mapping[str, Any], names: Sequence[str]) -> None:
-        arrays = {name: array for name in names if (array := getattr(self.state, name)).size}
-        for name, array in arrays.items():
+    def _checked(self, rows: Mapping[str, Any], names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Return those of the named fields that this task has, or refuse them before anything has changed."""
+        values = {}
+        for name in names:
+            array = getattr(self.state, name)
+            if not array.size:
+                continue
             if name not in rows:
                 raise UsageError(f"a state of {self.task.name} needs {name!r}")
-            value = np.asarray(rows[name])
-            if value.shape[: array.ndim] != array.shape or not np.isfinite(value).all():
-                raise UsageError(f"{name!r} must be finite with shape {array.shape}, got shape {value.shape}")
-        for name, array in arrays.items():
-            array.assign(np.asarray(rows[name]))
+            values[name] = value = _to_numpy(rows[name])
+            shape = (*array.shape, *getattr(array.dtype, "_shape_", ()))
+            if value.shape != shape or not np.isfinite(value).all():
+                raise UsageError(f"{name!r} must be finite with shape {shape}, got shape {value.shape}")
+        return values
+
+    def _assign(self, values: Mapping[str, np.ndarray]) -> None:
+        for name, value in values.items():
+            getattr(self.state, name).assign(value)
+
+
+def _to_numpy(value: Any) -> np.ndarray:
+    """Return an array on the host. A torch tensor may be on any device."""
+    return value.numpy(force=True) if hasattr(value, "detach") else np.asarray(value)
