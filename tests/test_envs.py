@@ -207,7 +207,8 @@ def test_resets_without_a_seed_follow_from_the_last_seed():
 def test_info_is_filled_on_reset_and_reports_success():
     episode = next(episode for episode in demonstrate(LITE, 3) if episode.outcome == Outcome.SUCCESS)
     env = gymnasium.make(ENV)
-    assert env.reset(seed=episode.seed)[1] == {"success": False, "is_success": False, "failure": False, "healthy": True}
+    _, info = env.reset(seed=episode.seed)
+    assert info == {"success": False, "is_success": False, "failure": False, "healthy": True, "broken": False}
     infos = [env.step(action)[4] for action in episode.action]
     assert [info["is_success"] for info in infos] == [False] * (len(infos) - 1) + [True]
 

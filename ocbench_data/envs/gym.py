@@ -34,6 +34,7 @@ def _info(outcome: np.ndarray) -> Info:
         "is_success": outcome == Outcome.SUCCESS,  # the name that other trainers look for
         "failure": outcome == Outcome.FAILURE,
         "healthy": outcome < Outcome.UNHEALTHY,
+        "broken": outcome == Outcome.BROKEN,
     }
 
 

@@ -64,7 +64,7 @@ def warn_of_unused_gpu(problem: str) -> None:
 def require_room(worlds: int, bytes_each: int, device: str) -> None:
     """Refuse a number of worlds that cannot fit in the memory of a device."""
     room = usable_memory() if device == "cpu" else wp.get_device(device).total_memory
-    if worlds * bytes_each > room:
+    if 0 < room < worlds * bytes_each:  # Warp reports 0 if it cannot tell
         raise UsageError(
             f"{worlds:,} worlds need about {worlds * bytes_each / 1e9:.1f} GB, and {device} has {room / 1e9:.1f} GB: "
             f"ask for fewer than {room // bytes_each:,} worlds or environments"
