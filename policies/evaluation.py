@@ -88,7 +88,7 @@ def _oracle_comparison(
     agent: Agent, env: BatchedEnv, seeds: Sequence[int], seed: int, errors: list[float]
 ) -> Callable[[Prediction], None]:
     """Return a function that now and then adds to `errors` the MSE between each predicted chunk and the oracle's."""
-    oracle = Oracle(env.task, seed=seed, backend=env.sim.backend, device=env.sim.device)
+    oracle = Oracle(env.task, motion="spline", variety=0, seed=seed, backend=env.sim.backend, device=env.sim.device)
     next_query = 0
 
     def compare(prediction: Prediction) -> None:

@@ -82,3 +82,21 @@ def test_each_world_gets_choices_of_its_own_that_follow_its_seed():
         {name: rows[::-1] for name, rows in states.items()}
     )
     np.testing.assert_allclose(backwards[::-1], actions, atol=1e-5)
+
+
+@pytest.mark.parametrize(("task", "count"), [("block-lite-single-task1", 8), ("hanoi-single-task1", 3)])
+def test_the_spline_oracle_is_near_the_demonstrators_on_their_own_states(task, count):
+    oracle = Oracle(task, motion="spline", variety=0, backend="mujoco")
+    length = oracle.task.chunk_length
+    episodes = demonstrate(task, count, mistake_probability=0)
+    steps = [(episode, t) for episode in episodes for t in range(0, len(episode) - length, length)]
+    states = {key: np.stack([episode.states[key][t] for episode, t in steps]) for key in episodes[0].states}
+    chunks = np.stack([episode.action[t : t + length] for episode, t in steps])
+    errors = (oracle.chunk(states) - chunks) ** 2 / chunks.var((0, 1))
+    assert np.delete(errors, 4, axis=2).mean() < 0.35  # wrist 2 hardly moves. The mean action would give 1.
+
+
+def test_the_spline_oracle_finishes_a_task_too():
+    env = BatchedEnv("block-lite-double-task2", 4, backend="mujoco", autoreset=False, sleep=True)
+    env.reset(0)
+    assert follow(env, Oracle(env.task, motion="spline", backend="mujoco"), 3) >= 0.75

@@ -6,6 +6,7 @@ import numpy as np
 import warp as wp
 
 from ocbench_data.demos.actor import NOTHING, Actor, Aim, Manner, Mind, Subtask, Waypoint
+from ocbench_data.demos.continuing import Motion, continued_aim
 from ocbench_data.demos.knobs import Knobs, as_range
 from ocbench_data.demos.plan import MOST_WAYPOINTS, settle
 from ocbench_data.demos.resuming import resumed_aim
@@ -42,6 +43,7 @@ class Crew:
     log: wp.array[Segment]
     logged: wp.array[int]
     motion_seed: wp.array[wp.uint64]  # the oracle's, the same for every step of a query
+    motions: wp.array[Motion]  # one per world if the oracle follows splines, and otherwise empty
 
 
 @wp.func
@@ -79,10 +81,12 @@ def demonstration_kernel(strategy: Strategy) -> wp.Kernel:
     patience, tolerance, leash, control = strategy.patience, strategy.tolerance, strategy.leash, strategy.control
 
     @wp.func
-    def follow(me: wp.ref[Actor]) -> Aim:
+    def follow(me: wp.ref[Actor], crew: Crew) -> Aim:
         if wp.static(control is not None):
             return control(me)  # type: ignore[misc]
         else:
+            if crew.motions.shape[0] > 0:
+                return leashed(me, continued_aim(me, crew.motions), leash)
             if me.manner.resuming:
                 return leashed(me, resumed_aim(me), leash)
             return leashed(me, planned_aim(me), leash)
@@ -134,7 +138,7 @@ def demonstration_kernel(strategy: Strategy) -> wp.Kernel:
                 if needs_plan:
                     plan(me)
                     settle(me)
-                aim = follow(me)
+                aim = follow(me, crew)
             steer(me, aim, io.action[w])
         crew.minds[w] = me.mind
 

@@ -1,10 +1,12 @@
 """The demonstrator as an oracle: what would it do from here?"""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import warp as wp
 
+from ocbench_data.demos.continuing import Motion
 from ocbench_data.demos.demonstrator import Demonstrator
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.demos.strategy import complete_knobs
@@ -21,6 +23,9 @@ class Oracle:
     draws a fresh plan. What a demonstrator would decide once per episode, such as the order of the
     blocks, follows from the progress that the state shows, and otherwise from `seed` plus the world's own seed.
     That is the `seed` entry of the states, as `get_state()` gives it, or else the number of the row.
+
+    With `motion="cruise"` the gripper heads for each waypoint at full speed, which solves the task most surely.
+    With `"spline"` it carries its present motion on, as a demonstrator would. That is the one to compare actions with.
     """
 
     def __init__(
@@ -29,11 +34,15 @@ class Oracle:
         *,
         pace: float | None = None,
         variety: float = 1.0,
+        motion: Literal["cruise", "spline"] = "cruise",
         seed: int = 0,
         backend: str = "auto",
         device: str | None = None,
     ) -> None:
         require_within("seed", seed, 0, 2**64 - 1)
+        if motion not in ("cruise", "spline"):
+            raise UsageError(f"unknown motion {motion!r}: choose cruise or spline")
+        self.motion = motion
         self.task, self.seed, self.backend, self.device = get_task(task), seed, backend, device
         usual = complete_knobs(self.task, Knobs(pace=None if pace is None else (pace, pace)))
         self.knobs = Knobs(
@@ -75,5 +84,7 @@ class Oracle:
         if self._rig is None or self._rig[0].sim.worlds != worlds:
             sim = Simulation(self.task, worlds, backend=self.backend, device=self.device, sleep=True)
             demonstrator = Demonstrator(sim, self.knobs, forgetful=True)
+            if self.motion == "spline":
+                demonstrator.crew.motions = wp.zeros(worlds, dtype=Motion, device=sim.device)
             self._rig = demonstrator, sim.program(before=[Stage(demonstrator.act)])
         return self._rig
