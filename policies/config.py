@@ -1,8 +1,10 @@
 """What to train, and the presets that fill in whatever is left out. Importing this loads no torch."""
 
+import importlib.util
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import UsageError, require_within
@@ -10,7 +12,34 @@ from ocbench_data.tasks.catalogue import Task, get_task
 from ocbench_policies.heads import HEADS
 
 Control = Literal["open-loop", "closed-loop", "replanning", "delayed", "randomly-delayed"]
+Preset = Literal["paper", "small"]
+Schedule = Literal["constant", "cosine"]
+Features = Literal["handcrafted", "standardized", "xyz-0.1", "xyz-10"]
+Outcomes = Literal["successful", "all"]
 DEFAULT_TASK = "block-lite-single-task1"
+CHOICES = {
+    "policy": HEADS,
+    "control": get_args(Control),
+    "preset": get_args(Preset),
+    "schedule": get_args(Schedule),
+    "features": get_args(Features),
+    "outcomes": get_args(Outcomes),
+}
+LIMITS: dict[str, tuple[float, float]] = {
+    "seed": (0, 2**31),
+    "steps": (1, math.inf),
+    "batch_size": (1, 2**24),
+    "learning_rate": (1e-12, math.inf),
+    "width": (1, 2**24),
+    "depth": (2, 1000),
+    "chunk_length": (1, 10_000),
+    "history": (1, 10_000),
+    "episodes": (1, math.inf),
+    "refresh_every": (1, math.inf),
+    "eval_every": (1, math.inf),
+    "eval_episodes": (0, 10**7),
+}
+"""The least and the most that each number of a config may be."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,20 +49,21 @@ class TrainConfig:
     task: str | None = None
     """Default: that of the data, or block-lite-single-task1. A visual- task trains on images."""
     data: str | None = None
-    """A dataset's folder or Hub repo. Default: data/TASK, which is generated if it is missing."""
+    """A dataset's folder, a Hub repo or ocbench/TASK. Default: the data that the other flags describe, in data/TASK."""
     policy: str = "flow"
-    """bc, flow, fsq, or any other file in policies/heads."""
+    """bc, l1, flow, fsq, or any other file in policies/heads."""
     out: Path | None = None
     """The run's folder. Default: runs/TASK-POLICY."""
-    preset: Literal["paper", "small"] | None = None
+    preset: Preset | None = None
     """paper is its Table 2, and the default on a GPU. small is the default on a CPU."""
     seed: int = 0
 
     steps: int | None = None
+    """Gradient steps. Repeat a command with more to train its run further."""
     batch_size: int | None = None
     """Over all ranks."""
     learning_rate: float | None = None
-    schedule: Literal["constant", "cosine"] | None = None
+    schedule: Schedule | None = None
     width: int | None = None
     depth: int = 8
     """Hidden layers, an even number."""
@@ -42,7 +72,7 @@ class TrainConfig:
     """How many of the latest observations the policy sees."""
     control: Control = "open-loop"
     """How chunks are executed. closed-loop trains on single actions."""
-    features: Literal["handcrafted", "standardized", "xyz-0.1", "xyz-10"] = "handcrafted"
+    features: Features = "handcrafted"
     """The state's scaling. The last two standardise, then multiply positions by that factor."""
     encoder: str | None = None
     """The timm model of a visual policy."""
@@ -53,7 +83,7 @@ class TrainConfig:
 
     episodes: int | None = None
     """Train on only the first so many episodes. With --streaming: how many make a round."""
-    outcomes: Literal["successful", "all"] | None = None
+    outcomes: Outcomes | None = None
     """Which episodes of a dataset to train on. Default: the successful ones."""
     streaming: bool = False
     """Train on fresh episodes, generated meanwhile and never written to disk."""
@@ -72,33 +102,23 @@ class TrainConfig:
     compile: bool = True
     """Use torch.compile. On a CPU it needs a C++ compiler."""
     bf16: bool | None = None
-    """Default: where the hardware has it."""
+    """Default: where the hardware has it, except for the paper preset's FSQ on states."""
     wandb: str | None = None
     """A Weights & Biases project to log to as well."""
 
     def __post_init__(self) -> None:
         if self.task is not None:
             get_task(self.task)
-        if self.policy not in HEADS:
-            raise UsageError(f"unknown policy {self.policy!r}: choose from {', '.join(HEADS)}")
-        for name in (
-            "steps",
-            "batch_size",
-            "width",
-            "chunk_length",
-            "history",
-            "episodes",
-            "refresh_every",
-            "eval_every",
-        ):
+        for name, (least, most) in LIMITS.items():
             if (value := getattr(self, name)) is not None:
-                require_within(name, value, 1)
-        require_within("seed", self.seed, 0, 2**31)
-        require_within("eval_episodes", self.eval_episodes or 0, 0)
-        if self.learning_rate is not None:
-            require_within("learning_rate", self.learning_rate, 1e-12)
-        if self.depth < 2 or self.depth % 2:
-            raise UsageError(f"depth must be an even number from 2 up, got {self.depth}")
+                require_within(name, value, least, most)
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) is not None and value not in choices:
+                raise UsageError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
+        if self.depth % 2:
+            raise UsageError(f"depth must be an even number, got {self.depth}")
+        if self.wandb and not importlib.util.find_spec("wandb"):
+            raise UsageError("--wandb needs its package: pip install wandb")
         if self.control == "closed-loop" and self.chunk_length not in (None, 1):
             raise UsageError(
                 "closed-loop control trains on single actions: leave chunk_length out, or choose replanning"
@@ -112,6 +132,8 @@ class TrainConfig:
 
     def with_preset(self, task: Task, on_gpu: bool) -> "RunConfig":
         """This config with every open field filled in."""
+        if (self.encoder and not task.visual) or (task.visual and self.features != "handcrafted"):
+            raise UsageError("--encoder is for visual- tasks and --features for the others: leave one out")
         preset = self.preset or ("paper" if on_gpu else "small")
         values = (_paper if preset == "paper" else _small)(task, self.policy)
         if not self.streaming:
@@ -132,7 +154,7 @@ class RunConfig(TrainConfig):
     steps: int
     batch_size: int
     learning_rate: float
-    schedule: Literal["constant", "cosine"]
+    schedule: Schedule
     width: int
     chunk_length: int
     eval_every: int
@@ -152,6 +174,8 @@ def _paper(task: Task, policy: str) -> dict[str, Any]:
         "refresh_every": 100_000,
         "eval_every": 50_000,
         "eval_episodes": 500,
+        # The authors offer lower precision for BC and flow only. On images, float32 would double the GPU memory.
+        "bf16": False if policy == "fsq" and not task.visual else None,
     }
 
 

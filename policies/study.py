@@ -1,6 +1,5 @@
 """`ocb-study`."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from tyro.conf import Positional
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.errors import require_within
+from ocbench_data.machine import launch_rank
 from ocbench_policies.studies import SCALES, STUDIES, Name, Scale
 
 
@@ -33,14 +33,14 @@ def main(config: Config) -> None:
     require_within("seeds", config.seeds, 1, 1000)
     import torch
 
-    from ocbench_policies.study_runner import final_table, plot_study, run_grid
+    from ocbench_policies.study_runner import require_own_outputs, run_grid, write_outputs
+    from ocbench_policies.torch_settings import command_settings
 
     scale = config.scale or ("paper" if torch.cuda.is_available() else "small")
     root = (config.out or Path("studies", f"{config.study}-{scale}")).expanduser()
-    table = run_grid(study, SCALES[scale], tasks, config.seeds, root)
-    if os.environ.get("RANK", "0") == "0":
-        summary = final_table(study, table)
-        table.to_csv(root / "results.csv", index=False)
-        summary.to_csv(root / "summary.csv")
-        plot_study(study, table, root / "plot.png")
+    require_own_outputs(root)
+    with command_settings():
+        table = run_grid(study, SCALES[scale], tasks, config.seeds, root)
+    if launch_rank()[0] == 0:
+        summary = write_outputs(study, table, root)
         print(f"{summary.to_string(float_format='%.3f')}\nwrote results.csv, summary.csv and plot.png in {root}")

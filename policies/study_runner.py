@@ -10,11 +10,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ocbench_data import GenerationConfig, Knobs, generate_dataset, get_task
+from ocbench_data.errors import UsageError
+from ocbench_data.store.files import built_aside, write_atomically
 from ocbench_data.tasks.catalogue import Task
+from ocbench_policies.checkpoint import POLICY_FILE
 from ocbench_policies.config import TrainConfig
-from ocbench_policies.metrics import read_metrics
+from ocbench_policies.metrics import AVERAGED_EVALUATIONS, read_metrics
 from ocbench_policies.studies import Settings, Study
-from ocbench_policies.trainer import AVERAGED_EVALUATIONS, train
+from ocbench_policies.trainer import train
+
+OUTPUTS = ("results.csv", "summary.csv", "plot.png")
 
 
 def run_grid(study: Study, scale: Settings, tasks: Sequence[str], seeds: int, root: Path) -> pd.DataFrame:
@@ -27,9 +32,10 @@ def run_grid(study: Study, scale: Settings, tasks: Sequence[str], seeds: int, ro
                 train(_prepare(study, task, scale | settings | {"seed": seed, "out": folder}, root))
                 rows += [{"task": task.name, "variant": variant, "seed": seed, **row} for row in read_metrics(folder)]
     table = pd.DataFrame(rows)
-    if "mean_return" in table:  # the paper gives bowling's score in place of its success
-        by_return = table["task"].map(lambda name: get_task(name).scored_by_return)
-        table.loc[by_return, "success_rate"] = table.loc[by_return, "mean_return"]
+    # Bowling has no success rate and no throughput. The paper gives its mean return in place of the first.
+    table = table.reindex(columns=list(dict.fromkeys([*table.columns, "success_rate", *study.metrics])))
+    by_return = table["task"].map(lambda name: get_task(name).scored_by_return)
+    table["success_rate"] = table["success_rate"].mask(by_return, table["mean_return"])
     return table
 
 
@@ -61,6 +67,26 @@ def _prepare(study: Study, task: Task, settings: Settings, root: Path) -> TrainC
     return replace(config, data=str(data), episodes=episodes)
 
 
+def require_own_outputs(root: Path) -> None:
+    """Refuse a folder in which the study's outputs would replace files that no study wrote."""
+    if root.exists() and not root.is_dir():
+        raise UsageError(f"{root} is a file: give a folder as --out")
+    taken = [name for name in OUTPUTS if (root / name).exists()]
+    if taken and not any(root.glob(f"*/*/{POLICY_FILE}")):
+        raise UsageError(f"{root} has a {taken[0]} that is not a study's: move it, or choose another --out")
+
+
+def write_outputs(study: Study, table: pd.DataFrame, root: Path) -> pd.DataFrame:
+    """Write every evaluation, the summary and the plot, and return the summary."""
+    summary = final_table(study, table)
+    results_path, summary_path, plot_path = (root / name for name in OUTPUTS)
+    write_atomically(results_path, table.to_csv(index=False).encode())
+    write_atomically(summary_path, summary.to_csv().encode())
+    with built_aside(plot_path) as draft:
+        plot_study(study, table, draft)
+    return summary
+
+
 def final_table(study: Study, table: pd.DataFrame) -> pd.DataFrame:
     """As in Tables 6 and 7: each run's last five evaluations averaged, then the mean and deviation over seeds."""
     last = table.groupby(["task", "variant", "seed"], sort=False).tail(AVERAGED_EVALUATIONS)
@@ -87,4 +113,4 @@ def plot_study(study: Study, table: pd.DataFrame, path: Path) -> None:
             axes.set(title=task, xlabel="gradient steps", ylabel=metric.replace("_", " "))
         panels[0].set_ylim(-0.02, 1.02)
     figure.axes[0].legend(fontsize="small")
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, format="png", dpi=110)

@@ -6,13 +6,11 @@ from ocbench_policies.config import TrainConfig
 
 @command(TrainConfig)
 def main(config: TrainConfig) -> None:
-    import torch.distributed as dist
-
+    from ocbench_policies.torch_settings import command_settings
     from ocbench_policies.trainer import train
 
-    train(config)
-    if dist.is_initialized():
-        dist.destroy_process_group()
+    with command_settings():
+        train(config)
 
 
 if __name__ == "__main__":

@@ -1,163 +1,138 @@
-"""The training loop. It knows a policy only by its loss and its actions."""
+"""Starting or resuming a run: its folder, its data and its policy. `loop.py` takes the steps."""
 
 import contextlib
-import itertools
-import json
-import time
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-import torch.distributed as dist
-from tqdm import tqdm
 
-from ocbench_data.data.order import rank_and_world_size
-from ocbench_data.data.windows import Batch
 from ocbench_data.errors import UsageError
 from ocbench_policies import runs
-from ocbench_policies.checkpoint import resume, save_checkpoint
+from ocbench_policies.checkpoint import TRAINER_FILE, Checkpoint, restore_policy
 from ocbench_policies.config import RunConfig, TrainConfig
-from ocbench_policies.evaluation import evaluate
-from ocbench_policies.learner import Learner, has_bf16, join_ranks, rate_at
-from ocbench_policies.metrics import MetricsLog
-from ocbench_policies.policy import Architecture, Policy, observation_of
-from ocbench_policies.sources import Source, open_source, task_of
-
-LOG_EVERY = 250
-MEASURED_BATCHES = 16
-AVERAGED_EVALUATIONS = 5
+from ocbench_policies.learner import Learner, has_bf16
+from ocbench_policies.loop import TrainingLoop
+from ocbench_policies.memory import memory_errors, require_memory
+from ocbench_policies.metrics import summarise
+from ocbench_policies.policy import Architecture, Policy
+from ocbench_policies.ranks import Ranks, joined_ranks
+from ocbench_policies.sources import Source, StoredSource, StreamingSource, open_episodes, task_of
+from ocbench_policies.torch_settings import threads_within_quota, torch_defaults
 
 
 def train(config: TrainConfig) -> dict[str, float]:
     """Train, or resume, and return the run's result: the last metrics, and the mean of the last five evaluations."""
-    device, task = join_ranks(), task_of(config)
-    rank, world_size = rank_and_world_size(None, None)
-    c = config.with_preset(task, on_gpu=device.type == "cuda")
-    if c.batch_size % world_size:
-        raise UsageError(f"batch_size {c.batch_size} does not divide among {world_size} ranks: choose a multiple")
-    folder, source = c.out.expanduser(), open_source(c, task)
-    description = runs.describe_run(c, source.identity)
-    runs.check_folder(folder, description)
-    say = print if rank == 0 else lambda *_: None
-    if (folder / runs.RESULT_FILE).exists():
-        say(f"{folder} is finished, and is left as it is")
-        return json.loads((folder / runs.RESULT_FILE).read_text())
+    with joined_ranks() as ranks, contextlib.ExitStack() as stack:
+        for context in (torch_defaults(ranks.device), threads_within_quota(), memory_errors(), _compiler_errors()):
+            stack.enter_context(context)
+        c = config.with_preset(task_of(config), on_gpu=ranks.device.type == "cuda")
+        if c.batch_size % ranks.size:
+            raise UsageError(f"batch_size {c.batch_size} does not divide among {ranks.size} ranks: choose a multiple")
+        folder = c.out.expanduser()
+        ranks.on_first(lambda: stack.enter_context(runs.occupy(folder)))
 
-    policy = build_policy(c, source).to(device)
-    bf16 = has_bf16(device) if c.bf16 is None else c.bf16
-    learner = Learner(policy, device, compile=c.compile, bf16=bf16)
-    step = resume(folder, policy, learner.optimizer)
+        path = ranks.on_first(lambda: runs.checkpoint_path(folder))
+        saved = _open_saved_run(path, c, ranks) if path else None
+        if saved and saved.metrics and saved.config["steps"] == saved.metrics[-1]["step"] == c.steps:
+            return _confirm_finished(folder, saved, c, ranks)
+        loop = _prepare(folder, saved, c, ranks)
+        del saved  # frees its tensors
+        loop.run()
+        ranks.say(f"finished: the policy and its metrics are in {folder}")
+        return summarise(loop.rows)
+
+
+def _open_saved_run(path: Path, c: RunConfig, ranks: Ranks) -> Checkpoint:
+    """Read the checkpoint of the run in a locked folder, and refuse a config that does not continue it."""
+    saved = runs.load_run(path)
+    runs.require_same_run(path.parent, saved, c)
+    ranks.on_first(lambda: runs.restore_policy_file(path.parent, saved))
+    return saved
+
+
+def _confirm_finished(folder: Path, saved: Checkpoint, c: RunConfig, ranks: Ranks) -> dict[str, float]:
+    """Return the result of a finished run, unless it was trained on other data."""
+    # Flags that describe the data have been compared already, so those data need not be generated again.
+    if not c.streaming and (c.data or not saved.config.get("default_data")):
+        open_episodes(c, ranks, runs.complete_config(saved.config))
+    rows = saved.metrics or []
+    ranks.on_first(lambda: runs.write_copies(folder, saved.config, rows, finished=True))
+    ranks.say(f"{folder} is finished: raise --steps to train it further, or evaluate it with ocb-eval")
+    return summarise(rows)
+
+
+def _prepare(folder: Path, saved: Checkpoint | None, c: RunConfig, ranks: Ranks) -> TrainingLoop:
+    """Open the data, build or restore the policy, and say what will be trained."""
+    bf16, batch_size = has_bf16(ranks.device) if c.bf16 is None else c.bf16, c.batch_size // ranks.size
+    # Generating data takes minutes, so memory is first checked with the smallest observations that there could be.
+    require_memory(_architecture(c, state_size=1, resolution=32), batch_size, ranks.device, bf16=bf16)
+    stored = runs.complete_config(saved.config) if saved else None
+    source = StreamingSource(c) if c.streaming else StoredSource(c, open_episodes(c, ranks, stored))
+    architecture = _architecture(c, **source.layout)
+    require_memory(architecture, batch_size, ranks.device, bf16=bf16)
+    policy = restore_policy(saved, folder / TRAINER_FILE) if saved else _new_policy(architecture, c, source)
+    learner = Learner(policy.to(ranks.device), ranks.device, compile=c.compile, bf16=bf16)
+    step, rows = (saved.step, saved.metrics or []) if saved else (0, [])
+
     size = sum(parameter.numel() for parameter in policy.parameters())
-    say(f"{c.preset} preset: {c.policy} [{c.width}] x {c.depth} ({size:,} weights) on {task.name}, into {folder}")
-    say(f"data: {source.summary}")
-    hardware = f"{world_size} x {device.type}{' in bf16' * bf16}"
-    say(f"steps {step:,} to {c.steps:,} with batches of {c.batch_size}, on {hardware}")
-    with contextlib.ExitStack() as stack:
-        log = None
-        if rank == 0:
-            stack.enter_context(runs.occupy(folder, description))
-            log = stack.enter_context(contextlib.closing(MetricsLog(folder, step, c.wandb, description)))
-        batches = stack.enter_context(
-            contextlib.closing(source.train.batches(c.batch_size // world_size, device, seed=c.seed, start=step))
-        )
-        bar = stack.enter_context(
-            tqdm(total=c.steps, initial=step, unit="step", leave=False, disable=True if rank else None)
-        )
-        while step < c.steps:
-            stop, began = min(c.steps, (step // c.eval_every + 1) * c.eval_every), time.perf_counter()
-            torch.manual_seed(hash((c.seed, rank, step)))  # so that a resumed run draws what an unbroken one would
-            for first in range(step, stop, LOG_EVERY):
-                steps = range(first, min(first + LOG_EVERY, stop))
-                loss = _learn(learner, batches, steps, c)
-                bar.update(len(steps))
-                bar.set_postfix(loss=loss)
-                if log:
-                    log.plot(steps.stop, {"loss": loss})
-            if not all(parameter.isfinite().all() for parameter in policy.parameters()):
-                raise _diverged(stop)
-            if log:
-                speed = (stop - step) / (time.perf_counter() - began)
-                log.record(stop, _measure(policy, source, c, device) | {"steps_per_second": speed})
-                save_checkpoint(folder, policy, learner.optimizer, stop, description)
-            step = stop
-        result = _result(log.rows) if log else {}
-        if log:
-            runs.write_json(folder / runs.RESULT_FILE, result)
-            say(f"finished: the policy and its metrics are in {folder}")
-    if dist.is_initialized():
-        dist.barrier()
-    return result
-
-
-def build_policy(c: RunConfig, source: Source) -> Policy:
-    torch.manual_seed(c.seed)
-    shared = {
-        name: getattr(c, name)
-        for name in ("task", "width", "depth", "chunk_length", "history", "control", "crop", "blind")
-    }
-    visual = c.task.startswith("visual-")
-    if (c.encoder and not visual) or (visual and c.features != "handcrafted"):
-        raise UsageError("--encoder is for visual- tasks and --features for the others: leave one out")
-    state_size = 0 if visual else len(source.state_names)
-    policy = Policy(
-        Architecture(
-            head=c.policy,
-            state_size=state_size,
-            stride=source.stride,
-            encoder=c.encoder,
-            resolution=source.resolution,
-            **shared,
-        )
+    ranks.say(f"{c.preset} preset: {c.policy} [{c.width}] x {c.depth} ({size:,} weights) on {c.task}, into {folder}")
+    ranks.say(f"data: {source.summary}")
+    hardware = f"{ranks.size} x {ranks.device.type}{' in bf16' * bf16}"
+    ranks.say(f"steps {step:,} to {c.steps:,} with batches of {c.batch_size}, on {hardware}")
+    if saved:
+        learner.load_optimizer_state(saved.optimizer)
+        for note in _notes_on_resuming(saved, c, policy.architecture.version == architecture.version):
+            ranks.say(f"note: {note}")
+    return TrainingLoop(
+        config=c,
+        description=runs.describe_run(c) | {"data": source.identity},
+        folder=folder,
+        source=source,
+        policy=policy,
+        learner=learner,
+        ranks=ranks,
+        step=step,
+        rows=rows,
     )
-    policy.fit_actions(source.fitting["action"][:, 0])
+
+
+def _architecture(c: RunConfig, **layout: Any) -> Architecture:
+    """The architecture that a config asks for, with the fields that the data decide."""
+    names = ("task", "width", "depth", "chunk_length", "history", "control", "encoder", "crop", "blind")
+    return Architecture(head=c.policy, **{name: getattr(c, name) for name in names}, **layout)
+
+
+def _new_policy(architecture: Architecture, c: RunConfig, source: Source) -> Policy:
+    """Return an untrained policy with its normalisation fitted. DDP then gives every rank that of the first."""
+    torch.manual_seed(c.seed)
+    policy = Policy(architecture)
+    policy.fit_actions(source.fitting_actions())
     if c.features != "handcrafted":
-        policy.fit_states(source.fitting["observation.state"].flatten(0, -2), source.state_names, c.features)
+        policy.fit_states(source.fitting_states(), source.state_names, c.features)
     return policy
 
 
-def _learn(learner: Learner, batches: Iterator[Batch], steps: range, c: RunConfig) -> float:
-    """Take some steps, and only then wait for their mean loss."""
-    total = torch.zeros((), device=learner.device)
-    for step, batch in zip(steps, batches, strict=False):
-        total += learner.step(
-            c.learning_rate * rate_at(step, c.steps, c.schedule), observation_of(batch), batch["action"]
+def _notes_on_resuming(saved: Checkpoint, c: RunConfig, same_networks: bool) -> Iterator[str]:
+    """Say how a resumed run differs from one that was started today with the same flags."""
+    if not saved.optimizer:
+        yield f"there is no {TRAINER_FILE}, so Adam's state starts again"
+    if c.schedule == "cosine" and saved.config["steps"] != c.steps:
+        yield (
+            f"the first {saved.step:,} steps followed a cosine over {saved.config['steps']:,} steps, "
+            f"and the rest follow one over {c.steps:,}"
         )
-    if dist.is_initialized():
-        dist.all_reduce(total)
-        total /= dist.get_world_size()
-    if not total.isfinite():
-        raise _diverged(steps.stop)
-    return float(total) / len(steps)
+    if not same_networks:
+        yield "this run keeps the networks of the release that began it"
 
 
-def _diverged(step: int) -> UsageError:
-    return UsageError(
-        f"the loss was not finite by step {step:,}. Any earlier checkpoint is kept: lower --learning-rate in a new run"
-    )
-
-
-@torch.no_grad()
-def _measure(policy: Policy, source: Source, c: RunConfig, device: torch.device) -> dict[str, float]:
-    metrics: dict[str, float] = {}
-    policy.eval()
-    for split, batches in source.held_batches(c.batch_size, device).items():
-        torch.manual_seed(0)
-        losses, errors = [], []
-        for batch in itertools.islice(batches, MEASURED_BATCHES):
-            losses.append(float(policy.forward(observation_of(batch), batch["action"])))
-            errors.append(float(policy.action_mse(policy.act(observation_of(batch)), batch["action"])))
-        metrics |= {f"{split}_loss": float(np.mean(losses)), f"{split}_mse": float(np.mean(errors))}
-    if c.eval_episodes:
-        metrics |= evaluate(policy, c.eval_episodes, backend=c.backend, oracle=c.test_mse)
-    policy.train()
-    return metrics
-
-
-def _result(rows: list[dict[str, float]]) -> dict[str, float]:
-    names = [name for name in ("success_rate", "throughput", "mean_return", "val_mse") if name in rows[-1]]
-    last = rows[-AVERAGED_EVALUATIONS:]
-    return (
-        rows[-1]
-        | {f"averaged_{name}": float(np.mean([row[name] for row in last])) for name in names}
-        | {"averaged_evaluations": len(last)}
-    )
+@contextlib.contextmanager
+def _compiler_errors() -> Iterator[None]:
+    """Turn a failure of torch.compile, such as a missing compiler or a cache that cannot be written, into one line."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+            raise
+        cause = " ".join(str(getattr(error, "inner_exception", error)).split())[:200]
+        raise UsageError(f"torch.compile failed ({cause}): mend that, or pass --no-compile") from error

@@ -12,8 +12,9 @@ from benchmarks import Config, Row, endless, ocb_gen
 from ocbench_data import ChunkDataset, get_task, load_dataset
 from ocbench_policies.config import TrainConfig
 from ocbench_policies.heads import HEADS
-from ocbench_policies.learner import Learner, has_bf16, join_ranks
+from ocbench_policies.learner import Learner, has_bf16
 from ocbench_policies.policy import Architecture, Policy
+from ocbench_policies.ranks import rank_device
 
 STEPS_PER_WAIT, SECONDS = 5, 6
 
@@ -47,7 +48,7 @@ def compare(head: str, chunks: ChunkDataset, device: torch.device) -> Iterator[R
 
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
-    device = join_ranks()
+    device = rank_device()
     torch.set_num_threads(1)
     task = "block-single-task1" if device.type == "cuda" else "block-lite-single-task1"
     ocb_gen(scratch, task, 100)

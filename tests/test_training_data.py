@@ -1,0 +1,126 @@
+"""Which data a run trains on."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import FIXTURES, LITE, generate, write_numbered
+from training_helpers import assert_same_state, dying_in_step, tiny
+
+from ocbench_data import Knobs, UsageError, load_dataset
+from ocbench_data.generate.config import ImageConfig
+from ocbench_data.generate.images import add_images, declare_images
+from ocbench_policies import load_policy, sources
+from ocbench_policies.trainer import train
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def described(tmp_path_factory):
+    """A run on the three episodes that `--episodes 3` describes."""
+    root = tmp_path_factory.mktemp("described")
+    train(tiny(generate(root / "data", episodes=3, val_episodes=1), root / "run"))
+    return root / "run"
+
+
+def files_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_same_run(folder, described):
+    assert_same_state(folder, described)
+    ours, theirs = (json.loads((run / "result.json").read_text()) for run in (folder, described))
+    assert ours["val_loss"] == theirs["val_loss"]
+
+
+@pytest.mark.parametrize("found", [{"episodes": 1}, {"episodes": 5, "val_episodes": 3}])
+def test_the_default_folder_is_extended_or_used_in_part_if_it_has_the_recipe(found, described, tmp_path):
+    data = generate(tmp_path / "data" / LITE, **found)
+    train(tiny(None, tmp_path / "run", episodes=3))
+    assert_same_run(tmp_path / "run", described)
+    assert list(data.parent.iterdir()) == [data]
+
+
+@pytest.mark.parametrize("found", ["markovian", "seed", "revision", "files"])
+def test_a_default_folder_that_holds_something_else_is_left_alone(found, described, tmp_path, capsys):
+    data = tmp_path / "data" / LITE
+    if found == "revision":
+        shutil.copytree(FIXTURES / "dataset-v1", data)
+    elif found == "files":
+        data.mkdir(parents=True)
+        (data / "notes.txt").write_text("mine")
+    else:
+        generate(data, episodes=3, **{found: True if found == "markovian" else 1})
+    before = files_of(data)
+    train(tiny(None, tmp_path / "run", episodes=3))
+    assert_same_run(tmp_path / "run", described)
+    assert files_of(data) == before and found in capsys.readouterr().out
+
+
+def test_a_plain_run_does_not_take_the_data_of_a_run_with_knobs(described, tmp_path):
+    train(tiny(None, tmp_path / "knobs", episodes=3, knobs=Knobs(variety=0.5)))
+    train(tiny(None, tmp_path / "plain", episodes=3))
+    assert_same_run(tmp_path / "plain", described)
+
+
+def test_a_plain_command_does_not_pass_for_a_run_on_other_data_in_the_default_folder(tmp_path):
+    data = generate(tmp_path / "data" / LITE, episodes=1, variety=0.5)
+    train(tiny(data, tmp_path / "run", episodes=1))
+    with pytest.raises(UsageError, match="other data"):
+        train(tiny(None, tmp_path / "run", episodes=1))
+
+
+def test_datasets_that_differ_only_after_their_first_part_are_told_apart(tmp_path):
+    first, second = (load_dataset(write_numbered(tmp_path / str(last), [5, 6, 7, last])) for last in (8, 9))
+    assert sources.identity(first) != sources.identity(second)
+
+
+def test_a_run_resumes_on_its_episodes_after_they_are_moved_and_extended(described, tmp_path):
+    data = generate(tmp_path / "data", episodes=3, val_episodes=1)
+    with dying_in_step(3):
+        train(tiny(data, tmp_path / "run", eval_every=2))
+    moved = generate(data.rename(tmp_path / "moved"), episodes=4, val_episodes=1)
+    with pytest.raises(UsageError, match="pass --episodes 3"):
+        train(tiny(moved, tmp_path / "run"))
+    train(tiny(moved, tmp_path / "run", episodes=3))
+    assert_same_run(tmp_path / "run", described)
+
+
+@pytest.mark.parametrize("task", [LITE])
+@pytest.mark.parametrize("render", [declare_images, add_images], ids=["interrupted", "whole"])
+def test_adding_images_does_not_change_a_run_on_states(render, task, described, tmp_path):
+    data = generate(tmp_path / "data", episodes=3, val_episodes=1)
+    with dying_in_step(3):
+        train(tiny(data, tmp_path / "run", task=task, eval_every=2))
+    render(data, ImageConfig(resolution=16, image_interval=100))
+    train(tiny(data, tmp_path / "run", task=task))
+    assert_same_run(tmp_path / "run", described)
+
+
+@pytest.mark.parametrize(
+    ("task", "words"), [("hanoi-single-task1", f"holds {LITE}, not hanoi"), (f"visual-{LITE}", "ocb-render")]
+)
+def test_data_that_do_not_fit_are_refused(blocks, task, words, tmp_path):
+    with pytest.raises(UsageError, match=words):
+        train(tiny(blocks, tmp_path / "runs/a", task=task))
+    assert not list(tmp_path.iterdir())
+
+
+def test_failures_set_the_action_scale_and_are_trained_on_only_when_asked(tmp_path, capsys):
+    demos = load_dataset(generate(tmp_path / "data", episodes=8, mistake_probability=0.6))
+    successes = demos.episodes["success"].sum()
+    assert 0 < successes < 8
+    actions = torch.cat([episode["action"] for episode in demos])
+    low, high = np.percentile(actions[:, :6], [1, 99], axis=0)
+    for outcomes, used in ((None, successes), ("all", 8)):
+        train(tiny(demos.root, tmp_path / f"run-{used}", outcomes=outcomes))
+        assert f"from {used} of the 8 episodes" in capsys.readouterr().out
+        policy = load_policy(tmp_path / f"run-{used}")
+        np.testing.assert_allclose(policy.action_scale[:6], (high - low) / 2, rtol=1e-5)
+        np.testing.assert_allclose(policy.action_centre[:6], (high + low) / 2, atol=1e-6)
