@@ -38,7 +38,7 @@ SCORE_LIMIT = 5
 FITTED_TASK = "block-lite-single-task1"
 """The task on which the next three limits were set."""
 DISTANCE_LIMIT, HEIGHT_LIMIT, LIFTED_LIMIT = 11, 3.5, 3.5
-"""On the median distance between pinch points [mm], their mean difference in height [mm], and blocks lifted [points]."""
+"""On the median distance between pinch points [mm], their mean height difference [mm], and blocks lifted [points]."""
 PINCH_TIME, LIFT_TIME = 1.2, 6.6
 """When the pinch points are compared, and by when a block must have been lifted [s]."""
 LIFTED = 0.05
