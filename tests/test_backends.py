@@ -1,22 +1,25 @@
 """The `warp` back end, graph and all, on Warp's CPU device and on a GPU if there is one."""
 
+import functools
+import os
+import types
+
+import mujoco_warp as mjw
 import numpy as np
 import pytest
-import torch
 import warp as wp
-from helpers import LITE, demonstrate, generate
+from helpers import LITE, demonstrate, generate, run
 
-from ocbench_data import BatchedEnv, GenerationConfig, Oracle, get_task, load_dataset
+from ocbench_data import BatchedEnv, UsageError, get_task, load_dataset
 from ocbench_data.demos.demonstrator import demonstration_kernel
-from ocbench_data.demos.knobs import Knobs
 from ocbench_data.demos.strategy import strategy_of
 from ocbench_data.generate import tape
-from ocbench_data.generate.job import plan_team
-from ocbench_data.generate.recorder import Recorder
 from ocbench_data.outcome import Outcome
-from ocbench_data.sim import physics_warp
+from ocbench_data.sim import devices, fused_step, physics, physics_warp
+from ocbench_data.sim.robot import ROBOT_DOFS
 from ocbench_data.tasks import simulation
 from ocbench_data.tasks.family import family_of
+from ocbench_data.view import cameras
 
 FAMILIES = [
     "block-lite-double-task2",
@@ -28,18 +31,57 @@ FAMILIES = [
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 
 
+def busy_steps(task, count):
+    """The states and actions of those steps of a demonstration in which the objects move the most."""
+    (episode,) = demonstrate(task, 1)
+    travel = np.abs(np.diff(episode.states["qpos"][:, ROBOT_DOFS:], axis=0)).max(axis=1)
+    steps = np.argsort(-travel)[:count]
+    return {name: rows[steps] for name, rows in episode.states.items()}, episode.action[steps]
+
+
+def after_a_step(sim, states, actions):
+    sim.set_state(states)
+    sim.io.action.assign(actions)
+    sim.step()
+    return sim.get_state()
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("task", FAMILIES)
-def test_both_back_ends_record_the_same_beginning(task, device):
-    reels = []
-    for where in ({"backend": "mujoco"}, {"backend": "warp", "device": device}):
-        recorder = Recorder(get_task(task), Knobs(), 2, **where)
-        recorder.ahead = False
-        recorder([1, 2])
-        recorder([])
-        reels.append(recorder.reels[np.argsort(recorder.sim.state.seed.numpy()), :60, :18])
-    assert len(recorder.step.calls) == 1  # one graph holds the demonstrator, the physics, the rules and the recording
-    assert np.quantile(np.abs(reels[0] - reels[1]), 0.9) < 0.01
+def test_both_back_ends_move_the_arm_and_the_objects_alike(task, device):
+    states, actions = busy_steps(task, 16)
+    sims = [simulation.Simulation(task, 16, backend=b, device=d) for b, d in (("mujoco", None), ("warp", device))]
+    expected, ours = (after_a_step(sim, states, actions) for sim in sims)
+    assert len(sims[1].step.calls) == 1  # one graph holds the whole step
+    for columns in (slice(ROBOT_DOFS), slice(ROBOT_DOFS, None)):
+        travel = np.abs(expected["qpos"] - states["qpos"])[:, columns].max(axis=1)
+        error = np.abs(ours["qpos"] - expected["qpos"])[:, columns].max(axis=1)
+        assert np.median(travel) > 1e-3 and np.quantile(error / travel, 0.75) < 0.01
+    assert np.median(np.abs(ours["touch"] - expected["touch"])) < 0.01
+    assert all(np.array_equal(ours[name], expected[name]) for name in ("button_states", "status"))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("task", ["block-lite-double-task2", "switch-lite-5x5-task2"])  # dense and sparse Jacobians
+def test_the_fused_solver_does_what_mujoco_warps_own_step_does(task, device):
+    """Random velocities make the pads slip, which is where the two solvers' friction cones would differ."""
+    states, actions = busy_steps(task, 16)
+    fused, own = (simulation.Simulation(task, 16, backend="warp", device=device) for _ in range(2))
+    assert isinstance(fused.physics.substep, fused_step.FusedStep)
+    own.physics.substep = functools.partial(mjw.step, own.physics.model, own.physics.data)
+    states["qvel"] += np.random.default_rng(0).normal(0, 2, states["qvel"].shape).astype(np.float32)
+    for sim in (fused, own):
+        sim.physics.substeps, sim.physics.model.opt.iterations = 1, 50
+    ours, expected = (after_a_step(sim, states, actions) for sim in (fused, own))
+    np.testing.assert_allclose(ours["qvel"], expected["qvel"], atol=2e-3)
+    np.testing.assert_allclose(ours["sensordata"], expected["sensordata"], atol=0.05, rtol=0.01)
+
+
+def test_a_scene_with_a_tendon_keeps_mujoco_warps_own_step():
+    scene = simulation.build_scene(get_task(LITE))
+    assert fused_step.can_fuse(scene.compile())
+    scene.add_tendon().wrap_joint("right_driver", 1)
+    assert not fused_step.can_fuse(scene.compile())
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -68,33 +110,80 @@ def test_our_kernels_compile_for_cuda(task, tmp_path):
     ]
     if task == FAMILIES[0]:
         kernels += [simulation.begin_step, tape.record, physics_warp.load_worlds]
+        kernels += [fused_step.add_forces, cameras.pose_scene]
     for kernel in kernels:
         wp.compile_aot_module(kernel.module, arch=90, module_dir=tmp_path, use_ptx=True)
         assert any(kernel.func.__name__ in path.read_text() for path in tmp_path.glob("*.ptx"))
 
 
-@pytest.mark.gpu
-def test_auto_takes_the_gpu_and_tensors_stay_on_it():
-    assert plan_team(GenerationConfig(task=LITE), 10).device == "cuda:0"
-    env, oracle = BatchedEnv(LITE, 256, autoreset=False), Oracle(LITE)
-    env.reset(0)
-    for _ in range(env.task.step_limit):
-        step = env.step(torch.from_numpy(oracle.action(env.get_state())).cuda())
-    assert step.observation.is_cuda and (step.outcome == int(Outcome.SUCCESS)).float().mean() > 0.8
+@pytest.fixture
+def machine_with_a_card(tmp_path, monkeypatch):
+    """An NVIDIA card is fitted and its driver is loaded, but Warp has found no device."""
+    (tmp_path / "card").mkdir()
+    for name, text in {"card/vendor": "0x10de", "card/class": "0x030200", "driver": ""}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(devices, "PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(devices, "DRIVER_FILE", tmp_path / "driver")
+    monkeypatch.setattr(wp, "get_cuda_devices", list)
+    monkeypatch.setattr(wp, "is_conditional_graph_supported", lambda: wp.get_cuda_driver_version() >= (12, 4))
+    monkeypatch.setattr(wp, "get_cuda_driver_version", lambda: (13, 0))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    physics.warn_of_unused_gpu.cache_clear()
+    return tmp_path
 
 
-@pytest.mark.gpu
-def test_the_gpu_draws_what_the_cpu_draws():
-    images = [
-        BatchedEnv(f"visual-{LITE}", 4, backend="warp", device=device).reset(0).cpu() for device in ("cpu", "cuda:0")
-    ]
-    assert (images[0].float() - images[1].float()).abs().mean() < 1
+@pytest.mark.parametrize(
+    ("driver", "memory_pools", "reason"),
+    [
+        (None, None, "driver is not loaded"),
+        ((11, 8), None, "supports CUDA 11.8, and the physics needs 12.4"),
+        ((12, 2), True, "supports CUDA 12.2, and the physics needs 12.4"),
+        ((13, 0), None, "CUDA finds no device"),
+        ((13, 0), False, "no CUDA memory pools"),
+    ],
+)
+def test_auto_says_why_it_leaves_a_gpu_unused(driver, memory_pools, reason, machine_with_a_card, monkeypatch, caplog):
+    monkeypatch.setattr(wp, "get_cuda_driver_version", lambda: driver)
+    if driver is None:
+        devices.DRIVER_FILE.unlink()
+    if memory_pools is not None:
+        monkeypatch.setattr(wp, "get_cuda_devices", lambda: [types.SimpleNamespace(is_mempool_supported=memory_pools)])
+    assert physics.choose_backend("auto") == physics.choose_backend("auto") == ("mujoco", "cpu")
+    assert len(caplog.messages) == 1 and reason in caplog.text
+    with pytest.raises(UsageError, match=reason):
+        physics.choose_backend("auto", "cuda")
 
 
-@pytest.mark.gpu
-def test_the_paper_preset_trains_on_the_gpu(blocks, tmp_path):
-    from ocbench_policies.config import TrainConfig
-    from ocbench_policies.trainer import train
+def test_auto_says_nothing_if_there_is_no_gpu_or_it_is_not_wanted(machine_with_a_card, monkeypatch, caplog):
+    physics.choose_backend("mujoco"), physics.choose_backend("auto", "cpu")
+    with monkeypatch.context() as hidden:
+        hidden.setenv("CUDA_VISIBLE_DEVICES", "")
+        physics.choose_backend("auto")
+    devices.DRIVER_FILE.unlink()
+    (machine_with_a_card / "card/vendor").write_text("0x8086")
+    physics.choose_backend("auto")
+    assert not caplog.messages
 
-    result = train(TrainConfig(data=str(blocks), out=tmp_path, steps=2000, eval_episodes=64))
-    assert result["train_loss"] < 0.5 and result["episodes"] == 64
+
+def test_an_environment_says_so_if_torch_cannot_use_the_gpu(machine_with_a_card, monkeypatch, caplog):
+    monkeypatch.setattr("ocbench_data.envs.batched.usable_gpus", lambda: ["cuda:0"])
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert BatchedEnv(LITE, 1).sim.backend == "mujoco" and "build of torch" in caplog.text
+
+
+@pytest.mark.parametrize("usual_folder_is_open_to_others", [False, True])
+def test_without_a_home_kernels_go_to_a_private_temporary_folder(usual_folder_is_open_to_others, tmp_path):
+    (tmp_path / "home").touch()  # a file stops even root
+    usual = tmp_path / f"ocbench-kernels-{os.getuid()}"
+    if usual_folder_is_open_to_others:
+        usual.mkdir()
+        usual.chmod(0o777)
+    code = (
+        "import os, warp; os.environ.pop('XDG_CACHE_HOME', 0); os.environ.pop('WARP_CACHE_PATH', 0)\n"
+        "from ocbench_data.sim.devices import start_warp; start_warp(); folder = warp.config.kernel_cache_dir\n"
+        "print(folder, os.access(folder, os.W_OK))"
+    )
+    done = run("python", "-c", code, env={"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)})
+    folder, writable = done.stdout.split()
+    assert writable == "True" and folder.startswith(str(tmp_path))
+    assert folder.startswith(f"{usual}/") != usual_folder_is_open_to_others

@@ -79,7 +79,7 @@ class SingleEnv(gymnasium.Env):
         self.task, self.render_mode = self.batch.task, render_mode
         self.metadata = self.metadata | {"render_fps": self.task.fps}
         self.observation_space, self.action_space = _spaces(self.batch)
-        self._time_limit: TimeLimit | None = None
+        self._time_limit: Any = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         seeds = given_seeds(seed, 1)

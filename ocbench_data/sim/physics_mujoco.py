@@ -107,7 +107,7 @@ class MujocoPhysics:
         self.batch.state[:] = rows
         self.placed[:] = False
         if restorer:
-            for world in np.flatnonzero((tree_asleep != FULLY_AWAKE).any(axis=1)):
+            for world in np.flatnonzero((tree_asleep != FULLY_AWAKE).any(axis=1)).tolist():
                 restorer.restore(world, tree_asleep[world])
 
     @functools.cached_property

@@ -1,10 +1,13 @@
 """Physics on MuJoCo Warp, for CUDA devices and Warp's CPU device."""
 
+import functools
+
 import mujoco
 import mujoco_warp as mjw
 import numpy as np
 import warp as wp
 
+from ocbench_data.sim.fused_step import FusedStep, can_fuse
 from ocbench_data.sim.state import LINKAGE_EQUALITIES, State, field_types
 
 wp.set_module_options({"enable_backward": False})
@@ -84,6 +87,9 @@ class WarpPhysics:
         self.data = mjw.make_data(model, nworld=worlds, naconmax=2 * pool, njmax=_constraint_rows(model, contacts))
         for name in ("ctrl", "mocap_pos", "mocap_quat", "sensordata"):
             setattr(self.data, name, getattr(state, name))
+        self.substep = (
+            FusedStep(self.model, self.data) if can_fuse(model) else functools.partial(mjw.step, self.model, self.data)
+        )
         self.engine = Engine()
         for name in field_types(Engine):
             setattr(self.engine, name, getattr(self.model if name == "eq_data" else self.data, name))
@@ -93,7 +99,7 @@ class WarpPhysics:
         wp.launch(load_worlds, worlds, [self.state, self.engine])
         for remaining in reversed(range(self.substeps)):  # only the last substep's sensors are read
             self.model.opt.disableflags = flags | mjw.DisableBit.SENSOR if remaining else flags
-            mjw.step(self.model, self.data)
+            self.substep()
         wp.launch(unload_worlds, worlds, [self.state, self.engine])
 
     def save(self) -> np.ndarray:
