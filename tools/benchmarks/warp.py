@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import warp as wp
 
 from benchmarks import FAMILIES, Config, Row
 from benchmarks.generation import generate
+from benchmarks.launches import count_launches
 from ocbench_data import Knobs, get_task
 from ocbench_data.generate.recorder import Recorder
 from ocbench_data.generate.tape import TAPE_LENGTH
@@ -33,15 +33,6 @@ def watching(owner: Any, *names: str) -> Iterator[list[mock.MagicMock]]:
         ]
 
 
-def recorder_of(task: str, worlds: int) -> tuple[Recorder, int]:
-    """Also the kernels in its graph that have work to do. The solver's loop is counted once."""
-    recorder = Recorder(get_task(task), Knobs(), worlds, backend="warp")
-    with watching(wp, "launch", "launch_tiled") as spies:
-        recorder.sim.program(recorder.stages)
-    sizes = [call.kwargs["dim"] if "dim" in call.kwargs else call.args[1] for spy in spies for call in spy.mock_calls]
-    return recorder, sum(bool(np.prod(size)) for size in sizes)
-
-
 def steady_rate(recorder: Recorder) -> tuple[float, int]:
     """Steps per second with every world busy, and how many episodes overflowed or diverged."""
     seeds = itertools.count()
@@ -56,13 +47,15 @@ def steady_rate(recorder: Recorder) -> tuple[float, int]:
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
     on_gpu = choose_backend("warp")[1] != "cpu"
+    for task, counts in count_launches(FAMILIES, 2048).items():
+        for what, ours, unfused in zip(("in the graph", "run at most"), *counts, strict=True):
+            yield Row(f"kernels of a control step on a GPU, {what}, {task}", ours, "MuJoCo Warp's own step", unfused)
     for task in FAMILIES:
         peer = PAPER if on_gpu else ("reference", config.ask("generate", task=task))
         for worlds in (2048, 8192) if on_gpu else (8,):
-            recorder, launches = recorder_of(task, worlds)
+            recorder = Recorder(get_task(task), Knobs(), worlds, backend="warp")
             speed, broken = steady_rate(recorder)
             yield Row(f"{task}, {worlds} worlds{f', {broken} broken' * bool(broken)}", speed, *peer)
-        yield Row(f"kernel launches, {task}", launches)
     with watching(wp.array, "numpy", "assign") as spies:
         recorder([])
     yield Row("host transfers per control step", sum(spy.call_count for spy in spies) / TAPE_LENGTH)

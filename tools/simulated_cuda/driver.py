@@ -1,0 +1,288 @@
+"""The rules of CUDA that the simulated GPUs enforce, apart from any library.
+
+Work runs at once, on the host. Beside that, vector clocks follow the order that CUDA would really guarantee: that of
+one stream, of events, of the host's waits, and between the legacy default stream and blocking streams.
+These are faults:
+
+- two uses of an allocation, one of them a write, that nothing puts in order
+- work on one device with memory of another, or with memory that has been freed
+- a capture on the legacy default stream, or any use of that stream while a blocking stream captures
+- waiting for a stream that is capturing, or ending a capture with a branch that has not been joined
+- changing pinned memory that a copy has yet to read
+- under torchrun, making a context on another rank's GPU
+
+Pinned memory that a copy has yet to fill reads as garbage until the host has waited for that copy.
+"""
+
+import bisect
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NoReturn, ParamSpec, TypeVar
+
+GPUS = 2
+MEMORY = 80 * 2**30
+GARBAGE = 0xFF
+"""As a float32 it is NaN."""
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Clock = dict["Stream", int]
+"""For each stream, how many of its operations are known to come first."""
+
+
+class CudaFault(AssertionError):
+    """Something that CUDA would refuse, or whose result it would leave to chance."""
+
+
+@dataclass(eq=False)
+class Allocation:
+    """A block of a GPU's memory, or with `gpu=None` of pinned host memory."""
+
+    gpu: int | None
+    start: int = 0
+    size: int = 0
+    buffer: Any = None
+    """What keeps the host memory behind it alive."""
+    freed: bool = False
+    owned_by_graph: bool = False
+    written: Clock = field(default_factory=dict)
+    read: Clock = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Graph:
+    """Captured work."""
+
+    origin: "Stream"
+    steps: list[Callable[[], object]] = field(default_factory=list)
+    reads: set[Allocation] = field(default_factory=set)
+    writes: set[Allocation] = field(default_factory=set)
+    unjoined: set["Stream"] = field(default_factory=set)
+
+    def run(self) -> None:
+        for step in self.steps:
+            step()
+
+
+@dataclass(eq=False)
+class Stream:
+    gpu: int
+    kind: Literal["legacy", "blocking", "non-blocking"]
+    clock: Clock = field(default_factory=dict, repr=False)
+    capture: Graph | None = field(default=None, repr=False)
+
+
+@dataclass
+class Event:
+    """A point in a stream, or in a capture."""
+
+    stream: Stream
+    clock: Clock
+    capture: Graph | None
+
+
+def fault(message: str) -> NoReturn:
+    raise CudaFault(message)
+
+
+def _join(clock: Clock, other: Clock) -> None:
+    for stream, count in other.items():
+        clock[stream] = max(count, clock.get(stream, 0))
+
+
+_lock = threading.RLock()
+
+
+def _locked(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    @functools.wraps(method)
+    def locked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with _lock:
+            return method(*args, **kwargs)
+
+    return locked
+
+
+class Driver:
+    """The state of all the simulated GPUs of a process."""
+
+    def __init__(self) -> None:
+        self.legacy = [Stream(gpu, "legacy") for gpu in range(GPUS)]
+        self.streams = {id(stream): stream for stream in self.legacy}
+        """By handle."""
+        self.finished: Clock = {}
+        """What the host has waited for."""
+        self.bytes_to_host = 0
+        self._on_finish: list[tuple[Stream, int, Callable[[], object]]] = []
+        self._starts: list[int] = []
+        self._allocations: dict[int, Allocation] = {}
+
+    def use_context(self, gpu: int) -> None:
+        if gpu >= GPUS:
+            fault(f"there is no cuda:{gpu}")
+        if int(os.environ.get("LOCAL_RANK", gpu)) != gpu:
+            fault(f"rank {os.environ['LOCAL_RANK']} makes a context on cuda:{gpu}, which is another rank's GPU")
+
+    # Memory
+
+    @_locked
+    def register(self, allocation: Allocation) -> None:
+        """Make an allocation findable by any address within it."""
+        if allocation.start not in self._allocations:
+            bisect.insort(self._starts, allocation.start)
+        self._allocations[allocation.start] = allocation
+
+    @_locked
+    def free(self, allocation: Allocation) -> None:
+        allocation.freed = not allocation.owned_by_graph
+        if self._allocations.get(allocation.start) is allocation:
+            del self._allocations[allocation.start]
+            self._starts.pop(bisect.bisect_left(self._starts, allocation.start))
+
+    @_locked
+    def find(self, address: int | None) -> Allocation | None:
+        """Return the allocation that holds an address, or None for ordinary host memory."""
+        index = bisect.bisect_right(self._starts, address or 0) - 1
+        allocation = self._allocations.get(self._starts[index]) if index >= 0 else None
+        return allocation if allocation and (address or 0) < allocation.start + allocation.size else None
+
+    # Streams and events
+
+    @_locked
+    def new_stream(self, gpu: int, kind: Literal["blocking", "non-blocking"]) -> Stream:
+        self.use_context(gpu)
+        stream = Stream(gpu, kind)
+        self.streams[id(stream)] = stream
+        return stream
+
+    def stream(self, handle: int | None, gpu: int) -> Stream:
+        return self.streams[handle] if handle else self.legacy[gpu]
+
+    @_locked
+    def submit(
+        self,
+        stream: Stream,
+        work: Callable[[], object] | None,
+        reads: Iterable[Allocation] = (),
+        writes: Iterable[Allocation] = (),
+        *,
+        is_copy: bool = False,
+    ) -> None:
+        """Check some work and run it, or add it to the stream's capture. Only a copy may span two devices."""
+        self.use_context(stream.gpu)
+        reads, writes = set(reads), set(writes)
+        for allocation in reads | writes:
+            if allocation.freed:
+                fault("work uses memory that has been freed")
+            if allocation.gpu not in (stream.gpu, None) and not is_copy:
+                fault(f"work on cuda:{stream.gpu} uses memory of cuda:{allocation.gpu}")
+        if graph := stream.capture:
+            graph.steps += [work] if work else []
+            graph.reads |= reads
+            graph.writes |= writes
+            graph.unjoined |= {stream} - {graph.origin}
+            return
+        clock = self._advance(stream)
+        for allocation in reads | writes:
+            for uses in (allocation.written, allocation.read if allocation in writes else {}):
+                for other, count in uses.items():
+                    if clock.get(other, 0) < count:
+                        fault(f"a race: nothing makes the {stream.kind} stream wait for the {other.kind} stream")
+            (allocation.written if allocation in writes else allocation.read)[stream] = clock[stream]
+        if work:
+            work()
+
+    def _advance(self, stream: Stream) -> Clock:
+        """Count one more operation on a stream, after all that CUDA puts before it unasked."""
+        _join(stream.clock, self.finished)
+        if stream.kind == "blocking":
+            _join(stream.clock, self.legacy[stream.gpu].clock)
+        elif stream.kind == "legacy":
+            for other in self.streams.values():
+                if other.gpu == stream.gpu and other.kind == "blocking":
+                    if other.capture:
+                        fault("the legacy default stream is used while a blocking stream captures")
+                    _join(stream.clock, other.clock)
+        stream.clock[stream] = stream.clock.get(stream, 0) + 1
+        return stream.clock
+
+    @_locked
+    def record(self, stream: Stream) -> Event:
+        return Event(stream, {} if stream.capture else dict(self._advance(stream)), stream.capture)
+
+    @_locked
+    def wait(self, stream: Stream, event: Event) -> None:
+        """Make a stream wait for an event. Waiting for one that was captured joins that capture."""
+        if graph := event.capture:
+            if stream.kind == "legacy":
+                fault("the legacy default stream waits for a stream that is capturing")
+            stream.capture = graph
+            if stream is graph.origin:
+                graph.unjoined.discard(event.stream)
+        elif stream.capture:
+            fault("a capture waits for work outside it")
+        else:
+            _join(self._advance(stream), event.clock)
+
+    @_locked
+    def synchronize(self, event: Event) -> None:
+        """Make the host wait for an event."""
+        if event.capture:
+            fault("the host waits for a stream that is capturing")
+        _join(self.finished, event.clock)
+        pending, self._on_finish = self._on_finish, []
+        for stream, count, callback in pending:
+            if self.finished.get(stream, 0) >= count:
+                callback()
+            else:
+                self._on_finish.append((stream, count, callback))
+
+    @_locked
+    def synchronize_gpu(self, gpu: int) -> None:
+        for stream in list(self.streams.values()):
+            if stream.gpu == gpu:
+                self.synchronize(self.record(stream))
+
+    # Copies between the host and a GPU
+
+    @_locked
+    def read_later(self, stream: Stream, address: int, size: int, owner: object) -> None:
+        """The stream's last operation reads pinned memory, which must stay as it is until the host has waited."""
+        expected = ctypes.string_at(address, size)
+
+        def check(_: object = owner) -> None:
+            if ctypes.string_at(address, size) != expected:
+                fault("pinned memory was changed while a copy from it was under way")
+
+        self._on_finish.append((stream, stream.clock[stream], check))
+
+    @_locked
+    def write_later(self, stream: Stream, address: int, size: int, owner: object) -> None:
+        """The stream's last operation has filled pinned memory. Hide that until the host has waited."""
+        data = ctypes.string_at(address, size)
+        ctypes.memset(address, GARBAGE, size)
+        self._on_finish.append((stream, stream.clock[stream], lambda _=owner: ctypes.memmove(address, data, size)))  # type: ignore[misc]
+
+    # Graphs
+
+    @_locked
+    def begin_capture(self, stream: Stream) -> None:
+        if stream.kind == "legacy":
+            fault("a capture begins on the legacy default stream")
+        stream.capture = Graph(stream)
+
+    @_locked
+    def end_capture(self, stream: Stream) -> Graph:
+        graph = stream.capture or fault("a capture ends that has not begun")
+        for other in self.streams.values():
+            if other.capture is graph:
+                other.capture = None
+        if graph.unjoined:
+            fault("a capture ends with work on a stream that it has not joined")
+        return graph
+
+
+DRIVER = Driver()
