@@ -1,13 +1,15 @@
-"""Checks against the authors' package that need no statistics: observations, and their shard format."""
+"""Checks against the authors' package: observations, their shard format, paired single steps and paired policies."""
 
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from common import ask_reference, matching_tasks, print_header, print_row, run_command
+from paired_steps import EPISODES, compare_steps, recorded_steps
 from tyro.conf import Positional
 
 from ocbench_data import Demonstrations, GenerationConfig, generate_dataset, load_dataset
@@ -16,15 +18,30 @@ from ocbench_data.tasks.observation import PROPRIOCEPTION
 
 TOLERANCE = 1e-4
 STATE_KEYS = ("qpos", "qvel", "button_states", "dynamics_info")
+STEPS_OF_A_KIND = {"mujoco": 500, "warp": 100}
+"""How many steps of each kind are compared. On a CPU the warp back end is slow."""
 
 
 @dataclass(frozen=True)
 class Config:
-    """Set our stored states in the reference and compare observations; then import shards that its loader accepts."""
+    """Compare our simulator with the authors' package, and exit with 1 if a check is beyond its limit."""
 
     reference: Path
     """The Python of an environment that has the authors' `ocbench`."""
-    tasks: Positional[tuple[str, ...]] = ("*-lite-*", "bowling-*")
+    tasks: Positional[tuple[str, ...]] = ()
+    """Patterns of task names. Default: for steps, a task of each family at each rate; for data, the lite tasks and
+    bowling."""
+    checks: tuple[Literal["data", "steps", "warp"], ...] | None = None
+    """data: observations of stored states, and the shard format. steps: paired single steps of the mujoco back end and
+    their simulator. warp: the same steps on our two back ends. Default: all three, or with --policy none."""
+    policy: tuple[Path, ...] = ()
+    """Training runs whose policies are played in both simulators, from the same starts."""
+    episodes: int | None = None
+    """For each policy."""
+    seed: int = 3
+    """Of the episodes that the single steps come from. The physics was fitted on 0 to 2."""
+    recordings: Path | None = None
+    """A folder in which to keep what the reference has played, for the next run."""
 
 
 def observation_error(python: Path, demos: Demonstrations) -> float:
@@ -67,22 +84,51 @@ def shard_imports_exactly(python: Path, demos: Demonstrations, folder: Path, int
     return all(rows.tobytes().hex() == theirs[name] for name, rows in ours.items())
 
 
-@command(Config)
-def main(config: Config) -> None:
+def check_data(python: Path, tasks: list[str], scratch: Path) -> bool:
+    """Set our stored states in the reference and compare observations; then import shards that its loader accepts."""
     print_header("Check", "Result")
     passed = []
+    for task in tasks:
+        generate_dataset(GenerationConfig(task=task, episodes=2, val_episodes=0, out=scratch / task, workers=1))
+        demos = load_dataset(scratch / task)
+        error = observation_error(python, demos)
+        passed.append(error < TOLERANCE)
+        print_row([f"largest observation error in {task}", f"{error:.1e}"])
+    for interval, compressed in ((1, False), (1, True), (25, False), (25, True)):
+        passed.append(shard_imports_exactly(python, demos, scratch, interval, compressed))
+        print_row([f"shard with interval {interval}{', compressed,' * compressed} imports exactly", passed[-1]])
+    return all(passed)
+
+
+def check_steps(config: Config, backend: str, folder: Path) -> bool:
+    passed: list[bool] = []
+    for task in matching_tasks(config.tasks or EPISODES):
+        steps = recorded_steps(config.reference, task, EPISODES.get(task, 6), config.seed, folder)
+        passed.append(compare_steps(task, steps, backend, STEPS_OF_A_KIND[backend], header=not passed))
+    return all(passed)
+
+
+def run_checks(config: Config, scratch: Path) -> Iterator[bool]:
+    """Print each check's table, and yield whether it passed."""
+    folder = config.recordings or scratch
+    for check in config.checks or (() if config.policy else ("data", "steps", "warp")):
+        if check == "data":
+            yield check_data(config.reference, matching_tasks(config.tasks or ("*-lite-*", "bowling-*")), scratch)
+        else:
+            yield check_steps(config, "mujoco" if check == "steps" else "warp", folder)
+    for run in config.policy:
+        from paired_policies import check_policy  # it loads torch
+
+        yield check_policy(run, config.reference, config.episodes, folder=folder)
+
+
+@command(Config)
+def main(config: Config) -> None:
+    passed = []
     with tempfile.TemporaryDirectory() as scratch:
-        for task in matching_tasks(config.tasks):
-            generate_dataset(
-                GenerationConfig(task=task, episodes=2, val_episodes=0, out=Path(scratch, task), workers=1)
-            )
-            demos = load_dataset(Path(scratch, task))
-            error = observation_error(config.reference, demos)
-            passed.append(error < TOLERANCE)
-            print_row([f"largest observation error in {task}", f"{error:.1e}"])
-        for interval, compressed in ((1, False), (1, True), (25, False), (25, True)):
-            passed.append(shard_imports_exactly(config.reference, demos, Path(scratch), interval, compressed))
-            print_row([f"shard with interval {interval}{', compressed,' * compressed} imports exactly", passed[-1]])
+        for result in run_checks(config, Path(scratch)):
+            passed.append(result)
+            print()
     sys.exit(not all(passed))
 
 

@@ -1,10 +1,12 @@
 """Drives the authors' `ocbench` package as a black box. It runs in their environment and imports nothing of ours."""
 
+import copy
+import itertools
 import json
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ import numpy as np
 warnings.simplefilter("ignore")
 import ocbench  # noqa: E402
 import ocbench.oracles  # noqa: E402
+
+STATE_KEYS = ("qpos", "qvel", "button_states", "dynamics_info")
 
 
 def make(task: str) -> Any:
@@ -24,24 +28,48 @@ def demonstrator(task: str, env: Any) -> Any:
     return getattr(ocbench.oracles, f"{task.split('-')[0].capitalize()}Controller")(env)
 
 
-def demonstrate(env: Any, controller: Any, seed: int) -> Iterator[tuple[np.ndarray, float, dict[str, Any]]]:
-    """Play one episode with its demonstrator, and yield each step's action, reward and info."""
-    np.random.seed(seed)  # noqa: NPY002
+def demonstrate(env: Any, controller: Any, seed: int, disturbances: Iterable[Any] = ()) -> Iterator[dict[str, Any]]:
+    """Play one episode with its demonstrator, and yield each step's info, with its action and reward added.
+
+    The `disturbances`, one for each step, are added to the demonstrator's actions.
+    """
+    np.random.seed(seed)  # noqa: NPY002 - the demonstrators draw from NumPy's global generator
     observation, info = env.reset(seed=seed)
     controller.reset(observation, info)
-    terminated = truncated = False
-    while not (terminated or truncated):
-        action = controller.select_action(observation, info)
+    for disturbance in itertools.chain(disturbances, itertools.repeat(0)):
+        action = np.clip(controller.select_action(observation, info) + disturbance, -1, 1)
         observation, reward, terminated, truncated, info = env.step(action)
-        yield action, reward, info
+        yield info | {"action": action, "reward": reward}
+        if terminated or truncated:
+            return
 
 
 def outcomes(task: str, seeds: list[int]) -> list[tuple[float, int]]:
     """The return and the length of its demonstrator's episode from each seed."""
     env = make(task)
     controller = demonstrator(task, env)
-    episodes = ([reward for _, reward, _ in demonstrate(env, controller, seed)] for seed in seeds)
+    episodes = ([info["reward"] for info in demonstrate(env, controller, seed)] for seed in seeds)
     return [(float(sum(rewards)), len(rewards)) for rewards in episodes]
+
+
+def record(task: str, seeds: list[int], noise: list[float], hold: int, path: str) -> None:
+    """Save each step of its demonstrator's episodes as an .npz file: the state, the action and the state after it.
+
+    With an odd seed, the actions are disturbed by normal noise of deviation `noise`, redrawn every `hold` steps.
+    """
+    env, steps = make(task), []
+    controller = demonstrator(task, env)
+    for seed in seeds:
+        draws = np.random.default_rng(seed).normal(0, noise, (env.spec.max_episode_steps // hold, len(noise)))
+        for info in demonstrate(env, controller, seed, draws.repeat(hold, axis=0) * (seed % 2)):
+            before = {key: info[f"prev_{key}"] for key in STATE_KEYS if key in info}
+            after = {
+                "next.qpos": info["qpos"],
+                "next.qvel": info["qvel"],
+                "next.touch": info["proprio/gripper_contact"],
+            }
+            steps.append(copy.deepcopy(before | after | {"action": info["action"], "seed": seed}))
+    np.savez(path, **{key: np.array([step[key] for step in steps]) for key in steps[0]})
 
 
 def per_cpu_second(work: Callable[[], int], seconds: float) -> float:

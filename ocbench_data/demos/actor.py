@@ -65,6 +65,7 @@ class Mind:
     linger: float  # how long to wait after the plan for the subtask to come true [s]
 
     waypoints: int
+    plan_overflowed: bool  # a skill added more waypoints than a plan has room for
     leg: int  # the waypoint being approached
     clock: float  # [s]
     time_jitter: float  # of the waypoints, in units of T
@@ -78,6 +79,7 @@ class Manner:
     pace: wp.vec2
     mistake_probability: wp.vec2
     variety: float
+    slip: float
     resuming: bool  # plan afresh at every step, and take the plan up wherever the state says
     forgetful: bool  # the oracle: start every step with a blank mind
 
@@ -168,8 +170,8 @@ def held_body(me: wp.ref[Actor], radius: float) -> int:
 
 @wp.func
 def slip(me: wp.ref[Actor], width: float) -> float:
-    """At 10 Hz in the authors' simulator, a carried object creeps across the pads by up to `width`.
+    """How far a lite demonstrator misses its mark [m]: up to `width` either way, times the slip knob.
 
-    Ours stays put, so a lite demonstrator misses its mark by as much.
+    At 10 Hz in the authors' simulator, a carried object creeps across the pads by as much. Ours stays put.
     """
-    return jitter(me, width) * float(me.setup.lite and not me.manner.resuming)
+    return jitter(me, width) * me.manner.slip * float(me.setup.lite and not me.manner.resuming)

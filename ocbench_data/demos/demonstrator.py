@@ -12,6 +12,7 @@ from ocbench_data.demos.plan import MOST_WAYPOINTS, settle
 from ocbench_data.demos.resuming import resumed_aim
 from ocbench_data.demos.strategy import Strategy, complete_knobs, strategy_of
 from ocbench_data.demos.tracking import advance, leashed, planned_aim, steer
+from ocbench_data.errors import UsageError
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.rng import DEMONSTRATOR_STREAM, Rng, stream_of, uniform
 from ocbench_data.sim.state import State, closure, gripper_pose
@@ -41,7 +42,7 @@ class Crew:
     plans: wp.array2d[Waypoint]
     counters: wp.array[wp.uint64]
     log: wp.array[Segment]
-    logged: wp.array[int]
+    logged: wp.array[int]  # the segments in the log, then the plans that overflowed
     motion_seed: wp.array[wp.uint64]  # the oracle's, the same for every step of a query
     motions: wp.array[Motion]  # one per world if the oracle follows splines, and otherwise empty
 
@@ -138,6 +139,8 @@ def demonstration_kernel(strategy: Strategy) -> wp.Kernel:
                 if needs_plan:
                     plan(me)
                     settle(me)
+                    if me.mind.plan_overflowed:
+                        wp.atomic_add(crew.logged, 1, 1)
                 aim = follow(me, crew)
             steer(me, aim, io.action[w])
         crew.minds[w] = me.mind
@@ -156,20 +159,28 @@ class Demonstrator:
         manner.pace = wp.vec2(*knobs.pace or (1, 1))
         manner.mistake_probability = wp.vec2(*as_range(knobs.mistake_probability or 0))
         manner.variety, manner.resuming = knobs.variety, knobs.markovian or forgetful
-        manner.forgetful = forgetful
+        manner.forgetful, manner.slip = forgetful, knobs.slip
         self.crew = crew = Crew()
         crew.manner = manner
         with wp.ScopedDevice(sim.device):
             crew.minds = wp.zeros(sim.worlds, dtype=Mind)
             crew.plans = wp.zeros((sim.worlds, MOST_WAYPOINTS), dtype=Waypoint)
             crew.counters, crew.motion_seed = (wp.zeros(sim.worlds, dtype=wp.uint64) for _ in range(2))
-            crew.log, crew.logged = wp.zeros(log_size, dtype=Segment), wp.zeros(1, dtype=int)
+            crew.log, crew.logged = wp.zeros(log_size, dtype=Segment), wp.zeros(2, dtype=int)
 
     def act(self) -> None:
         self.sim.launch(self.kernel, self.crew)
 
     def take_segments(self) -> np.ndarray:
-        """The segments that have ended since the last call, as a structured array."""
-        count = int(self.crew.logged.numpy()[0])
+        """The segments that have ended since the last call, as a structured array.
+
+        Raises `UsageError` if a plan had more waypoints than there is room for, because its actions are then wrong.
+        """
+        count, overflows = self.crew.logged.numpy().tolist()
         self.crew.logged.zero_()
+        if overflows:
+            raise UsageError(
+                f"a plan of {self.sim.task.name} has over {MOST_WAYPOINTS} waypoints: "
+                "shorten it, or raise MOST_WAYPOINTS in demos/plan.py"
+            )
         return self.crew.log[: max(count, 1)].numpy()[:count].copy()

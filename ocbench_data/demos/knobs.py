@@ -22,6 +22,9 @@ class Knobs:
     """The share, about its middle, of each range of start positions that is used."""
     markovian: bool = False
     """Draw a fresh plan at every step, so that an action depends only on the state and the subtask."""
+    slip: float = 1.0
+    """How far lite demonstrators miss when they put an object down, from 0 (not at all) to 2. At 1 they miss by as
+    much as a carried object creeps in the authors' simulator."""
 
     def __post_init__(self) -> None:
         if self.pace is not None:
@@ -31,6 +34,7 @@ class Knobs:
             object.__setattr__(self, "mistake_probability", chances[0] if chances[0] == chances[1] else chances)
         require_within("variety", self.variety, 0, 2)
         require_within("coverage", self.coverage, 0, 1)
+        require_within("slip", self.slip, 0, 2)
 
 
 def as_range(value: float | Range) -> Range:

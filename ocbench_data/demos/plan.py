@@ -37,8 +37,10 @@ def begin_plan(me: wp.ref[Actor], closure: float) -> None:
 
 @wp.func
 def go(me: wp.ref[Actor], duration: float, position: wp.vec3, rotation: wp.quat, closure: float, flags: int) -> int:
-    """Add a waypoint `duration` T after the last one, and return its index."""
-    index = me.mind.waypoints
+    """Add a waypoint `duration` T after the last one, and return its index. A full plan is reported by the host."""
+    index = wp.min(me.mind.waypoints, MOST_WAYPOINTS - 1)
+    if index < me.mind.waypoints:
+        me.mind.plan_overflowed = True
     zero = wp.vec3()
     me.plan[index] = Waypoint(duration * me.mind.pace, position, zero, rotation, closure, flags, zero, zero)
     me.mind.waypoints = index + 1

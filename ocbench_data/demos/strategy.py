@@ -56,6 +56,8 @@ class Strategy:
     patience: float = 25.0
     """A subtask is given up after this long, in units of T."""
     mistake_probability: float | Range | None = None
+    slips: bool = False
+    """Whether its skills use `slip`, so that its lite tasks have that knob."""
     tolerance: float = 0.04
     """How near the gripper must come to a waypoint at which the plan waits [m]."""
     leash: float = 1.0
@@ -76,6 +78,8 @@ def complete_knobs(task: Task, knobs: Knobs) -> Knobs:
         "mistake_probability": strategy.mistake_probability,
         "markovian": None if strategy.control else False,
     }
+    if knobs.slip != Knobs.slip and not (strategy.slips and task.lite and not knobs.markovian):
+        raise UsageError(f"{task.name} has no slip knob{' with markovian' * knobs.markovian}: leave it out")
     for name, default in defaults.items():
         value = getattr(knobs, name)
         if default is None and value is not None and value is not False:

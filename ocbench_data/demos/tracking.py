@@ -19,7 +19,7 @@ TOP_SPEED, TOP_TURN_RATE = 2.5, 15.0
 def advance(me: wp.ref[Actor], tolerance: float) -> bool:
     """Move the plan's clock on by one step. Returns whether the grasp has missed, so that a new plan is needed."""
     me.mind.clock += me.setup.period
-    while me.mind.leg < me.mind.waypoints:
+    for _ in range(me.mind.waypoints - me.mind.leg):
         ahead = me.plan[me.mind.leg]
         if me.mind.clock < ahead.time:
             break

@@ -36,15 +36,20 @@ def pinch_pose(joints: Joints) -> wp.transform:
 
 
 @wp.func
-def _jacobian(joints: Joints, point: wp.vec3) -> Matrix:
-    """Row j is the linear, then angular, velocity of `point` per unit speed of joint j."""
-    jacobian = Matrix()
+def _pose_and_jacobian(joints: Joints) -> tuple[wp.transform, Matrix]:
+    """The pinch pose, and a matrix whose row j is its linear, then angular, velocity per unit speed of joint j."""
+    axes = _PerJoint()
+    anchors = _PerJoint()
     motion = wp.transform_identity()
     for joint in range(6):
-        axis = wp.transform_vector(motion, AXES[joint])
-        jacobian[joint] = _stacked(wp.cross(axis, point - wp.transform_point(motion, ANCHORS[joint])), axis)
+        axes[joint] = wp.transform_vector(motion, AXES[joint])
+        anchors[joint] = wp.transform_point(motion, ANCHORS[joint])
         motion = motion * _turn_joint(joint, joints)
-    return jacobian
+    pose = motion * wp.transform(PINCH, POINTING_DOWN)
+    jacobian = Matrix()
+    for joint in range(6):
+        jacobian[joint] = _stacked(wp.cross(axes[joint], pose.p - anchors[joint]), axes[joint])
+    return pose, jacobian
 
 
 @wp.func
@@ -71,11 +76,10 @@ def reach(start: Joints, position: wp.vec3, rotation: wp.quat, iterations: int) 
     """Joint angles that put the pinch point at a pose, by damped least squares from `start`."""
     joints = Joints(start)
     for _ in range(iterations):
-        pose = pinch_pose(joints)
+        pose, jacobian = _pose_and_jacobian(joints)
         error = _stacked(position - pose.p, rotation_between(pose.q, rotation))
         if wp.length(error) < 1e-4:
             break
-        jacobian = _jacobian(joints, pose.p)
         normal = jacobian * wp.transpose(jacobian) + wp.diag(Joints(DAMPING))
         turn = _solve(normal, jacobian * error)
         joints += turn * (LONGEST_TURN / wp.max(wp.max(wp.abs(turn)), LONGEST_TURN))

@@ -9,7 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-MOST_PAIRS = 300
+MOST_PAIRS = 320
 """With more, the search is faster."""
 
 

@@ -85,11 +85,7 @@ def has(members: int, i: int) -> bool:
 
 @wp.func
 def size_of(members: int) -> int:
-    count = int(0)
-    while members != 0:
-        members = members & (members - 1)
-        count += 1
-    return count
+    return wp.bit_count(members)
 
 
 @wp.func

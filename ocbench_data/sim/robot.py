@@ -46,10 +46,26 @@ ARM = (
             0.1889, (0.492, 0.134, 0.5108), (0.099, 0.099, 0.132), FLANGE),
 )
 # fmt: on
-ARM_CAPSULES = {  # link: radius, end, end. The other links never reach anything first.
-    "elbow": (0.038, (0.01, 0.007, 0.588), (0.39, 0.007, 0.588)),
-    "wrist_2": (0.04, (0.492, 0.134, 0.528), (0.492, 0.134, 0.608)),
-}
+
+
+class ArmCapsule(NamedTuple):
+    """A collision shape of an arm link. Those that are left out never reach anything first."""
+
+    link: str
+    radius: float
+    ends: tuple[Point, Point]
+    layer: Layer = Layer.ARM
+    hits: Layer = Layer.NONE
+
+
+ARM_CAPSULES = (
+    # The gripper and what it holds can hit the shoulder as they swing past the base.
+    ArmCapsule("shoulder_lift", 0.06, ((0, 0.038, 0.163), (0, 0.158, 0.163)), Layer.NONE, Layer.ROBOT | Layer.LOOSE),
+    ArmCapsule("elbow", 0.055, ((0, 0.027, 0.588), (0, 0.147, 0.588)), Layer.FOOT),
+    ArmCapsule("elbow", 0.038, ((0.01, 0.007, 0.588), (0.39, 0.007, 0.588))),
+    # This one also covers the flange and the gripper's base, which turn about its axis.
+    ArmCapsule("wrist_2", 0.04, ((0.492, 0.134, 0.459), (0.492, 0.134, 0.608))),
+)
 PINCH_AT_HOME = (0.492, 0.134, 0.3322)
 
 
@@ -72,7 +88,7 @@ FINGER = (
     FingerLink("coupler", "driver", (0.0621, -0.0942), (-1.57, 0), 0.0141, (0.0651, -0.0710), (3.52, 4.11, 0.94),
                ((0.0653, -0.0702), (0.0135, 0.0060, 0.0277), (0.119, 0.993))),
     FingerLink("spring", "palm", (0.0132, -0.0841), (-0.2967, 0.8), 0.0222, (0.0314, -0.0628), (6.72, 6.30, 5.31),
-               ((0.0316, -0.0615), (0.0195, 0.0053, 0.0306), (0.653, 0.758))),
+               ((0.0316, -0.0615), (0.0150, 0.0055, 0.0306), (0.653, 0.758))),
     FingerLink("follower", "spring", (0.0502, -0.0401), (-0.8727, 0.8727), 0.0125, (0.0572, -0.0341),
                (2.67, 2.26, 0.80), ((0.0617, -0.0256), (0.0075, 0.0030, 0.0245), (-0.415, 0.910))),
 )
@@ -80,8 +96,9 @@ FINGER = (
 # The follower's box stays behind the face of the pad. A box around the whole link would do the gripping itself.
 PADS = {"tip": (-0.0050, 0.7), "heel": (-0.0237, 0.6)}  # z of the centre, friction
 PAD_Y, PAD_SIZE = 0.0467, (0.011, 0.004, 0.009375)
-# The palm is rounded, because a box would come to rest on top of a hanoi peg. Any lower, and it traps the bowling ball.
-PALM_RADIUS, PALM_ENDS = 0.035, (0, -0.008, -0.105, 0, 0.008, -0.105)
+# The palm tapers to a ridge between the fingers. The ridge keeps a held block from being pushed further up into the
+# gripper, while a hanoi peg or the bowling ball slides off its sides.
+PALM_RADIUS, PALM_ENDS = 0.02, (0, -0.015, -0.074, 0, 0.015, -0.074)
 LINKAGE_PIN = (0.0682, -0.0466)
 
 DRIVER = 6
@@ -97,23 +114,29 @@ class ServoFit(NamedTuple):
 
     The benchmark steps by 2 ms with armatures of 0.1 (fingers, 0.005) and kv of 400 or 100 (fingers, 5). A servo at its
     torque limit loses its implicit damping, and chatters if step * kv / inertia is over 2, so a longer step needs more
-    armature. It also feels its spring later, which acts as damping, so it needs less kv.
+    armature. It also feels its spring later, which acts as damping, so it needs less kv. Joint 6 turns little but its
+    own armature, so its torque limit grows in step, and it accelerates as the benchmark's does.
     """
 
     armature: tuple[float, ...]  # [kg m²]
     kv: tuple[float, ...]  # [N m s/rad]
+    flange_torque: float  # the limit of joint 6 [N m]
 
 
 SERVO_FITS = {
-    0.005: ServoFit((0.20, 0.15, 0.35, 0.23, 0.25, 0.23, 0.009), (390, 390, 390, 94, 95, 99, 4.95)),
-    1 / 300: ServoFit((0.14, 0.12, 0.21, 0.16, 0.17, 0.16, 0.007), (392, 392, 392, 96, 96, 99, 4.95)),
+    0.005: ServoFit((0.202, 0.152, 0.357, 0.229, 0.247, 0.252, 0.0091), (389, 389, 391, 95.2, 96.5, 99.5, 4.89), 56.4),
+    1 / 300: ServoFit((0.142, 0.12, 0.213, 0.162, 0.16, 0.173, 0.0075), (390, 390, 391, 96, 96.9, 99.2, 4.93), 42.6),
 }
 """By physics step [s]. tools/fit_servos.py derives them."""
 
 
+def nearest_servo_fit(timestep: float) -> ServoFit:
+    return SERVO_FITS[min(SERVO_FITS, key=lambda fitted: abs(fitted - timestep))]
+
+
 def add_robot(spec: mujoco.MjSpec) -> None:
     """Add the arm, the gripper, their servos and the touch sensors."""
-    fit = SERVO_FITS[min(SERVO_FITS, key=lambda step: abs(step - spec.option.timestep))]
+    fit = nearest_servo_fit(spec.option.timestep)
     parent, origin = spec.worldbody, np.zeros(3)
     for link, armature, kv in zip(ARM, fit.armature, fit.kv, strict=False):
         body = parent.add_body(name=link.name, pos=link.anchor - origin)
@@ -122,10 +145,10 @@ def add_robot(spec: mujoco.MjSpec) -> None:
         body.add_joint(name=link.name, axis=link.axis, ref=link.home, range=span, armature=armature)
         set_inertia(body, link.mass, link.centre - origin, np.array(link.inertia) * 1e-3)
         kp, limit = link.servo
-        _add_servo(spec, link.name, kp, kv, limit)
-        if link.name in ARM_CAPSULES:
-            radius, *ends = ARM_CAPSULES[link.name]
-            add_shape(body, Geom.mjGEOM_CAPSULE, [radius], fromto=(ends - origin).ravel(), layer=Layer.ARM)
+        _add_servo(spec, link.name, kp, kv, fit.flange_torque if link is ARM[-1] else limit)
+        for owner, radius, ends, layer, hits in ARM_CAPSULES:
+            if owner == link.name:
+                add_shape(body, Geom.mjGEOM_CAPSULE, [radius], fromto=(ends - origin).ravel(), layer=layer, hits=hits)
     _add_gripper(spec, parent.add_body(name="palm", pos=PINCH_AT_HOME - origin, quat=[0, 1, 0, 0]), fit)
     _add_touch_sensors(spec)
 

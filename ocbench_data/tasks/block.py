@@ -6,6 +6,7 @@ from ocbench_data.sim.rng import Rng
 from ocbench_data.sim.state import State, body_position
 from ocbench_data.tasks.cubes import HALF_EDGE, TOLERANCE, add_cubes, cube_names, is_tower, scatter_cube, show_cubes
 from ocbench_data.tasks.family import (
+    MOST_DRAWS,
     Columns,
     Family,
     Setup,
@@ -13,6 +14,7 @@ from ocbench_data.tasks.family import (
     bodies_are_healthy,
     nothing_to_arrange,
     sparse_verdict,
+    widened,
 )
 
 STACK, WALL = 2, 3
@@ -51,9 +53,11 @@ def is_solved(setup: Setup, state: State, w: int) -> bool:
 
 @wp.func
 def start(setup: Setup, state: State, w: int, rng: Rng) -> None:
-    while True:
+    """Scatter the blocks so that the task is not yet solved. A covered area that lies on the goal is widened."""
+    for attempt in range(MOST_DRAWS):
+        coverage = widened(setup.coverage, attempt)
         for cube in range(setup.size):
-            scatter_cube(setup, state, w, rng, cube, (1 << cube) - 1, AREA_LOW, AREA_HIGH)
+            scatter_cube(coverage, state, w, rng, cube, (1 << cube) - 1, AREA_LOW, AREA_HIGH)
         if not is_solved(setup, state, w):
             return
 

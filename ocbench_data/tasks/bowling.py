@@ -24,6 +24,8 @@ PIN_HULL = [  # height, radius
     (0.054, 0.0222), (0.140, 0.0109), (0.144, 0.0097), (0.1475, 0.0066), (0.150, 0.0012),
 ]
 # fmt: on
+FOOT_DEPTH = 0.00046
+"""How far a pin's foot reaches below its hull, so that it rests at the height that it does in the benchmark [m]."""
 
 
 def revolved(profile: Sequence[tuple[float, float]], sides: int) -> np.ndarray:
@@ -46,13 +48,13 @@ def build(spec: mujoco.MjSpec, task: Task) -> None:
     spec.add_mesh(name="pin", uservert=revolved([(0.001, 0.0097), *PIN_HULL[1:]], 16).ravel())
     for pin in range(task.size):
         body = add_loose(f"pin_{pin}", 0.1 + PIN_SPACING * pin, Geom.mjGEOM_MESH, [0], meshname="pin")
-        foot = (0, 0, 0.002 - PIN_HEIGHT / 2)
+        foot = (0, 0, 0.002 - FOOT_DEPTH - PIN_HEIGHT / 2)
         add_shape(body, Geom.mjGEOM_CYLINDER, (PIN_HULL[0][1], 0.002), pos=foot, layer=Layer.FOOT, solref=[0.004, 1])
         set_inertia(body, 0.0045, (0, 0, -0.019), (5.5e-6, 5.5e-6, 0.785e-6))
     for sign in (-1, 1):  # the fence
         add_shape(spec.worldbody, Geom.mjGEOM_BOX, (0.01, 1.02, 0.075), pos=(1.01 * sign, 0, 0.075), hits=Layer.LOOSE)
         add_shape(spec.worldbody, Geom.mjGEOM_BOX, (1.02, 0.01, 0.075), pos=(0, 1.01 * sign, 0.075), hits=Layer.LOOSE)
-    add_shape(spec.worldbody, Geom.mjGEOM_PLANE, (1, 1, 0.1), zaxis=(0, -1, 0), hits=Layer.PAD)  # the foul line
+    add_shape(spec.worldbody, Geom.mjGEOM_PLANE, (1, 1, 0.1), zaxis=(0, -1, 0), hits=Layer.PAD, name="foul_line")
 
 
 @wp.func

@@ -31,6 +31,9 @@ def add_button(spec: mujoco.MjSpec, index: int, x: float, y: float, *, movable: 
     set_inertia(plunger, 0.01, CAP_CENTRE, (1e-6, 1e-6, 1e-6))
     slide = plunger.add_joint(name=plunger.name, type=Joint.mjJNT_SLIDE, range=[-0.024, 0], armature=0.001)
     slide.stiffness[0], slide.springref, slide.damping[0] = 0.5, 0.5, 1
+    slide.solref_limit[0] = (
+        0.0242  # our integrator stiffens a damped joint's limits; this rests where 0.02 does in theirs
+    )
     add_fitting(plunger, Geom.mjGEOM_CYLINDER, STEM_SIZE, pos=STEM_CENTRE)
     add_fitting(plunger, Geom.mjGEOM_CYLINDER, CAP_SIZE, pos=CAP_CENTRE)
 

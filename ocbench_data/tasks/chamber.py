@@ -154,7 +154,7 @@ def start_cubes(setup: Setup, state: State, w: int, rng: Rng) -> None:
         cube = order[rank]
         if rank >= places[0] + places[1]:
             low = floor_corner(state, w, FLOOR_LOW)
-            scatter_cube(setup, state, w, rng, cube, on_floor, low, floor_corner(state, w, FLOOR_HIGH))
+            scatter_cube(setup.coverage, state, w, rng, cube, on_floor, low, floor_corner(state, w, FLOOR_HIGH))
             on_floor = on_floor | (1 << cube)
             continue
         inside = rank < places[0]

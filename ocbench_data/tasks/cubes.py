@@ -7,7 +7,7 @@ from ocbench_data.sim.geometry import ground_distance, yaw_of
 from ocbench_data.sim.rng import Rng, has, inside, uniform
 from ocbench_data.sim.scene import Geom, Layer, add_shape
 from ocbench_data.sim.state import State, body_position, body_rotation, place_body
-from ocbench_data.tasks.family import Setup
+from ocbench_data.tasks.family import MOST_DRAWS, Setup, widened
 from ocbench_data.tasks.observation import POSITION, QUATERNION, YAW, numbered, show_pose, show_yaw
 
 HALF_EDGE = 0.03
@@ -48,13 +48,12 @@ def is_clear_of(state: State, w: int, spot: wp.vec3, cubes: int) -> bool:
 
 @wp.func
 def scatter_cube(
-    setup: Setup, state: State, w: int, rng: Rng, cube: int, others: int, low: wp.vec3, high: wp.vec3
+    coverage: float, state: State, w: int, rng: Rng, cube: int, others: int, low: wp.vec3, high: wp.vec3
 ) -> None:
     """Stand a block in an area, apart from the set `others`. A covered area that proves too tight is widened."""
     spot = wp.vec3()
-    for attempt in range(200):
-        coverage = wp.lerp(setup.coverage, 1.0, wp.clamp(float(attempt - 20) / 80.0, 0.0, 1.0))
-        spot = wp.lerp((low + high) / 2.0, inside(rng, low, high), coverage)
+    for attempt in range(MOST_DRAWS):
+        spot = wp.lerp((low + high) / 2.0, inside(rng, low, high), widened(coverage, attempt))
         if is_clear_of(state, w, spot, others):
             break
     place_body(state, w, cube, spot, uniform(rng, 0.0, wp.tau))

@@ -20,6 +20,8 @@ from ocbench_data.tasks.catalogue import Task
 WORKSPACE_LOW = wp.constant(wp.vec3(0.10, -0.65, 0.02))
 WORKSPACE_HIGH = wp.constant(wp.vec3(0.75, 0.65, 0.45))
 """Demonstrators aim within this box. It does not restrain a policy."""
+MOST_DRAWS = 200
+"""How often a start may be drawn again. Every loop in a kernel needs a bound, because nothing can interrupt one."""
 
 
 @wp.struct
@@ -113,6 +115,12 @@ def covering(setup: Setup, rng: Rng, low: float, high: float) -> float:
 @wp.func
 def covering_box(setup: Setup, rng: Rng, low: wp.vec3, high: wp.vec3) -> wp.vec3:
     return wp.lerp((low + high) / 2.0, inside(rng, low, high), setup.coverage)
+
+
+@wp.func
+def widened(coverage: float, attempt: int) -> float:
+    """The coverage to use for a start that has been drawn `attempt` times in vain. From the 100th it is 1."""
+    return wp.lerp(coverage, 1.0, wp.clamp(float(attempt - 20) / 80.0, 0.0, 1.0))
 
 
 @wp.func

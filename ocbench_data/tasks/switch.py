@@ -11,7 +11,7 @@ from ocbench_data.sim.robot import ROBOT_DOFS
 from ocbench_data.sim.state import State, place_furniture
 from ocbench_data.tasks.buttons import ORIGIN_HEIGHT, PLUNGER, add_button, new_presses, show_plunger
 from ocbench_data.tasks.catalogue import Task
-from ocbench_data.tasks.family import Columns, Family, Setup, Verdict, sparse_verdict
+from ocbench_data.tasks.family import MOST_DRAWS, Columns, Family, Setup, Verdict, sparse_verdict
 from ocbench_data.tasks.observation import numbered
 
 BLUE, DARK, ABSENT = 0, 1, 2
@@ -87,7 +87,7 @@ def start(setup: Setup, state: State, w: int, rng: Rng) -> None:
     gaps = int(0)
     if setup.number == WITH_GAPS:
         gaps = draw_gaps(setup.size, rng)
-    while True:
+    for _ in range(MOST_DRAWS):
         colour = below(rng, 2)
         presses = int(0)
         for button in range(setup.size * setup.size):

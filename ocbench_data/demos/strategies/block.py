@@ -117,4 +117,6 @@ def busy(me: wp.ref[Actor]) -> bool:
     return held_cube(me) >= 0
 
 
-STRATEGY = Strategy((CUBE_KIND,), choose, plan, achieved, intend, busy, patience=22.7, mistake_probability=0.1)
+STRATEGY = Strategy(
+    (CUBE_KIND,), choose, plan, achieved, intend, busy, patience=22.7, mistake_probability=0.1, slips=True
+)

@@ -226,4 +226,5 @@ STRATEGY = Strategy(
     busy,
     patience=18.2,
     mistake_probability=0.2,
+    slips=True,
 )

@@ -101,6 +101,7 @@ STRATEGY = Strategy(
     busy,
     patience=27.3,
     mistake_probability=0.002,
+    slips=True,
     tolerance=0.012,
     leash=0.018,
 )

@@ -1,0 +1,110 @@
+"""Derive `SERVO_FITS` in `ocbench_data/sim/robot.py` from the authors' simulator."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from common import print_header, print_row
+from paired_steps import EPISODES, FREE, Steps, errors_between, recorded_steps, sample_by_kind, take_steps
+
+from ocbench_data import get_task
+from ocbench_data.cli.command import command
+from ocbench_data.sim.robot import ARM, DRIVER, SERVO_FITS, ServoFit, nearest_servo_fit
+from ocbench_data.tasks import block
+
+TASKS = ("block-triple-task2", "block-lite-triple-task2")
+"""Free motion is the same in every scene, so one scene serves, at both control rates."""
+OUTLIER = 0.03
+"""Larger errors count in proportion, not squared, so that a few steps of a flailing arm do not decide [rad/s]."""
+PULL = 0.02
+"""How strongly the constants are drawn to the benchmark's own. It settles those that the steps hardly depend on."""
+BENCHMARK = ServoFit((*[0.1] * 6, 0.005), (400, 400, 400, 100, 100, 100, 5), 28)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Fit the servos' armature and damping to free steps of the authors' simulator, and test them on other steps."""
+
+    reference: Path
+    """The Python of an environment that has the authors' `ocbench`."""
+    timestep: float = 0.005
+    """The physics step to fit for [s]. It must divide 0.02."""
+    steps: int = 1500
+    """How many steps of each control rate to fit to."""
+    iterations: int = 6
+    recordings: Path | None = None
+    """A folder in which to keep the reference's episodes, for the next run."""
+
+
+def as_vector(fit: ServoFit) -> np.ndarray:
+    """The constants' logarithms, so that all stay positive and share one scale."""
+    return np.log(np.hstack(fit))
+
+
+def as_fit(vector: np.ndarray) -> ServoFit:
+    values = np.exp(vector).tolist()
+    return ServoFit(tuple(values[:7]), tuple(values[7:14]), values[14])
+
+
+def take_steps_with(fit: ServoFit, timestep: float, task: str, steps: Steps) -> Steps:
+    with (
+        mock.patch.dict(SERVO_FITS, {timestep: fit}, clear=True),
+        mock.patch.object(block, "FAMILY", replace(block.FAMILY, timestep=timestep)),
+    ):
+        return take_steps(task, steps)
+
+
+def residuals(fit: ServoFit, timestep: float, samples: dict[str, Steps]) -> np.ndarray:
+    """Return the errors of the joints' velocities, at the end of each step and on average over it, then the pull."""
+    errors = []
+    for task, theirs in samples.items():
+        ours = take_steps_with(fit, timestep, task, theirs)
+        errors.append((ours["next.qvel"] - theirs["next.qvel"])[:, : len(ARM)].ravel())
+        errors.append((ours["next.qpos"] - theirs["next.qpos"])[:, : DRIVER + 1].ravel() * get_task(task).fps)
+    error = np.concatenate(errors)
+    return np.r_[error / (1 + (error / OUTLIER) ** 2) ** 0.25, PULL * (as_vector(fit) - as_vector(BENCHMARK))]
+
+
+def least_squares(function: Callable[[np.ndarray], np.ndarray], start: np.ndarray, iterations: int) -> np.ndarray:
+    """Minimise the squares of a function by Gauss-Newton. Saturation makes it rough, so differences are wide."""
+    best, width = start, 0.02
+    for _ in range(iterations):
+        errors = function(best)
+        jacobian = np.stack([function(best + width * unit) - errors for unit in np.eye(len(best))], axis=1) / width
+        step = np.linalg.lstsq(jacobian, -errors)[0].clip(-0.4, 0.4)
+        best = min((best + share * step for share in (0, 0.25, 0.5, 1)), key=lambda x: np.square(function(x)).sum())
+    return best
+
+
+@command(Config)
+def main(config: Config) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = config.recordings or Path(scratch)
+        fitting, testing = (
+            {
+                task: sample_by_kind(
+                    task, recorded_steps(config.reference, task, EPISODES[task], seed, folder), config.steps
+                )[FREE]
+                for task in TASKS
+            }
+            for seed in (1, 0)
+        )
+    present = nearest_servo_fit(config.timestep)
+    fitted = as_fit(
+        least_squares(lambda x: residuals(as_fit(x), config.timestep, fitting), as_vector(present), config.iterations)
+    )
+    print_header("Constants", "Armature", "kv", "Flange torque", *(f"{task}, mrad/s" for task in TASKS))
+    for name, fit in {"the benchmark's": BENCHMARK, "present": present, "fitted": fitted}.items():
+        constants = [", ".join(f"{value:.3g}" for value in np.ravel(values)) for values in fit]
+        errors = [
+            errors_between(task, take_steps_with(fit, config.timestep, task, steps), steps).joint_velocity
+            for task, steps in testing.items()
+        ]
+        print_row([name, *constants, *(f"{error:.1f}" for error in errors)])
+
+
+if __name__ == "__main__":
+    main()
