@@ -14,12 +14,13 @@ from ocbench_data.tasks.catalogue import get_task, list_tasks
 
 if TYPE_CHECKING:
     from ocbench_data.data.chunks import ChunkDataset
-    from ocbench_data.data.demonstrations import Demonstrations, load_dataset
+    from ocbench_data.data.demonstrations import Demonstrations
     from ocbench_data.demos.oracle import Oracle
     from ocbench_data.envs.batched import BatchedEnv
     from ocbench_data.generate.config import GenerationConfig
     from ocbench_data.generate.fresh import FreshChunks
     from ocbench_data.generate.job import generate_dataset
+    from ocbench_data.loading import load_dataset
 
 __all__ = [
     "BatchedEnv",
@@ -46,7 +47,7 @@ _MODULES = {
     "GenerationConfig": "generate.config",
     "Oracle": "demos.oracle",
     "generate_dataset": "generate.job",
-    "load_dataset": "data.demonstrations",
+    "load_dataset": "loading",
 }
 
 

@@ -1,6 +1,8 @@
 """Errors that are the user's to fix. The commands print them as one line, without a traceback."""
 
 import math
+import operator
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -16,3 +18,11 @@ def require_within(name: str, value: float, low: float, high: float = math.inf) 
     if not low <= value <= high or value == math.inf:
         bounds = f"be at least {low}" if high == math.inf else f"lie between {low} and {high}"
         raise UsageError(f"{name} must {bounds}, got {value}")
+
+
+def require_integer(name: str, value: Any) -> int:
+    """Return an integer of any type, such as NumPy's, as a plain one. A float is refused, even if it is whole."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise UsageError(f"{name} must be an integer, got {value!r}") from None

@@ -11,14 +11,22 @@ from ocbench_data.generate.job import plan_team
 from ocbench_data.generate.stream import Ticket
 from ocbench_data.outcome import Outcome
 from ocbench_data.store.episode import Episode
+from ocbench_data.store.export import describe_dataset
 from ocbench_data.store.manifest import Feature, Manifest, TaskInfo
 from ocbench_data.store.parts import STEP_FEATURES
-from ocbench_data.store.writer import Writer, describe_dataset
+from ocbench_data.store.writer import Writer
 
 LITE = "block-lite-single-task1"
 BIN = Path(sys.executable).parent
 REPO = Path(__file__).parents[1]
 FIXTURES = REPO / "tests" / "fixtures"
+LOOPBACK_ONLY = """
+import json, os, sys
+def guard(event, arguments):
+    if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
+        os._exit(99)
+sys.addaudithook(guard)
+"""
 
 
 def config_of(task=LITE, **options):
@@ -59,13 +67,18 @@ def write_numbered(root, lengths, part_size=3):
     """A dataset in which every third episode ran out of time."""
     features = {"observation.state": Feature("float32", [2], ["a", "b"], final=True), "action": Feature("float32", [7])}
     task = TaskInfo("toy", "Count.", 10, 999, 3, False)
-    writer = Writer(root, Manifest(task, {}, features | STEP_FEATURES, {"target.block": "int"}))
+    writer = Writer(
+        root, Manifest(task, {}, features | STEP_FEATURES, {"target.block": "int"}), {"train": len(lengths), "val": 0}
+    )
     episodes = [
         numbered_episode(i, n, Outcome.TIMEOUT if i % 3 == 2 else Outcome.SUCCESS) for i, n in enumerate(lengths)
     ]
     for first in range(0, len(episodes), part_size):
-        writer.stage("train", first, episodes[first : first + part_size])
-    assert writer.commit({"train": len(episodes), "val": 0})
+        part = writer.begin("train", first)
+        for episode in episodes[first : first + part_size]:
+            part.add(episode)
+        writer.stage(part)
+    assert writer.commit()
     describe_dataset(root)
     return root
 

@@ -5,6 +5,7 @@ import itertools
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import config_of, run, write_numbered
@@ -75,6 +76,7 @@ def test_selection(demos, selection, expected):
         ({"episodes": [11]}, "0 to 10"),
         ({"subtask": "cub"}, "'button', 'cube'"),
         ({"images": True}, "ocb-render"),
+        ({"episodes": pd.Series(np.arange(11) < 2)}, "any order"),
     ],
 )
 def test_nonsense_is_refused(demos, options, words):
@@ -139,3 +141,60 @@ chunks = ChunkDataset(load_dataset(sys.argv[1]))
 print(len(next(chunks.batches(5))["action"]), chunks.memory <= 2**28)
 """
     assert run("python", "-c", code, demos.root).stdout == "5 True\n"
+
+
+def test_a_pandas_mask_selects_by_episode_in_whatever_order_it_is(demos):
+    table = demos.episodes.sort_values("length")
+    for mask in (table["length"] > 20, table[table["length"] > 8]["length"] > 20):
+        assert sorted(set(ChunkDataset(demos, episodes=mask, success=None).spans.episode)) == [3, 7, 9]
+
+
+def test_transitions_include_failures_by_default(demos):
+    assert len(ChunkDataset(demos, transitions=True)) == sum(LENGTHS)
+
+
+def test_a_chunk_never_runs_on_into_steps_that_were_not_selected(demos):
+    options = {"chunk_length": 4, "episodes": [1, 4], "transitions": True}
+    last = ChunkDataset(demos, mistake=True, **options)[2]  # episode 1 makes a mistake in its steps 0 to 3
+    assert last["action"][:, 0].tolist() == [1002.5, 1003.5, 1003.5, 1003.5]
+    assert last["action_is_pad"].tolist() == [False, False, True, True]
+    assert (last["next.observation.state"][0], last["mask"], last["next.reward"][2]) == (1004, 1, 0)
+    sound = next(s for s in ChunkDataset(demos, mistake=False, **options) if s["observation.state"][0] == 4006)
+    assert sound["action"][:, 0].tolist() == [4006.5, 4007.5, 4008.5, 4009.5]  # from one sound segment into the next
+
+
+def test_no_action_of_a_mistake_is_served_with_mistake_false(blocks):
+    real = load_dataset(blocks)
+    chunks = ChunkDataset(real, 25, mistake=False, success=None)
+    batch = chunks.gather(torch.arange(len(chunks)))
+    mistakes = real.segments[real.segments["is_mistake"]]
+    wrong = [real[m.episode_index]["action"][m.start : m.stop] for m in mistakes.itertuples()]
+    served = set(map(tuple, batch["action"].flatten(0, 1).tolist()))
+    assert wrong and not any(tuple(action) in served for action in torch.cat(wrong).tolist() if any(action))
+
+
+def test_torchs_global_settings_change_no_sample(demos):
+    expected = ChunkDataset(demos, history=2, transitions=True)[7]
+    with torch.inference_mode():
+        chunks = ChunkDataset(demos, history=2, transitions=True)
+    with torch.device("meta"):
+        sample, batch = chunks[7], next(chunks.batches(3))
+    assert all(sample[key].equal(rows) for key, rows in expected.items())
+    assert not any(rows.is_inference() or rows.is_meta for rows in batch.values())
+
+
+def test_a_batch_too_large_for_memory_is_refused(demos):
+    with pytest.raises(UsageError, match="choose a batch size below"):
+        ChunkDataset(demos, 10_000).batches(2**24)
+
+
+def test_a_user_without_a_name_can_decode(demos, monkeypatch):
+    monkeypatch.setattr("getpass.getuser", lambda: {}["no entry in /etc/passwd"])
+    assert ChunkDataset(demos, 2, episodes=[3])[0]["action"][0, 0] == 3000.5
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_each_pass_over_fresh_data_has_new_episodes(workers):
+    loader = DataLoader(FreshChunks(config_of(episodes=2), refresh_every=50), 256, num_workers=workers)
+    first, second = (next(iter(loader))["action"].flatten(1).tolist() for _ in range(2))
+    assert not {*map(tuple, first)} & {*map(tuple, second)}

@@ -1,27 +1,34 @@
+import errno
 import json
 import os
 import shutil
 import signal
 import subprocess
 import time
+from importlib.metadata import version
 
 import numpy as np
 import psutil
 import pytest
-from helpers import BIN, FIXTURES, LITE, assert_same_episodes, generate, refusal, run
+from helpers import BIN, FIXTURES, LITE, assert_same_episodes, config_of, generate, refusal, run
 
-from ocbench_data import DatasetError, load_dataset
+from ocbench_data import DatasetError, Knobs, UsageError, get_task, load_dataset, machine
 from ocbench_data.generate import recorder
+from ocbench_data.generate.job import plan_team
+from ocbench_data.generate.progress import Progress
+from ocbench_data.generate.recipe import blank_manifest
 from ocbench_data.generate.seeds import episode_seed
 from ocbench_data.outcome import Outcome
+from ocbench_data.store.export import export
+from ocbench_data.store.integrity import verify
 from ocbench_data.store.manifest import Manifest
-from ocbench_data.store.reader import verify
+from ocbench_data.store.writer import Writer
 
 # `ocb-gen` with parts of two episodes, so that a short run commits many times.
 SMALL_PARTS = """
 from ocbench_data.cli import gen
-from ocbench_data.generate import job
-job.LARGEST_PART = 130_000
+from ocbench_data.generate import sizes
+sizes.LONGEST_PART = 16
 gen.main()
 """
 LONG_RUN = [
@@ -203,9 +210,11 @@ def test_the_commands_report_what_was_made_and_load_no_torch(tmp_path):
         (["--episodes", "-3"], "episodes must"),
         (["--episodes", "many"], "--episodes"),
         (["--mistake-probability", "2"], "mistake_probability must"),
-        (["--backend", "warp", "--device", "cuda:99"], "no device 'cuda:99'"),
+        (["--backend", "warp", "--device", "cuda:99"], "no usable device 'cuda:99'"),
         (["--out", "file/data"], "file/data"),
         (["--out", "."], "not a dataset"),
+        (["--out", "file"], "file"),
+        (["--task", "hanoi-triple-task1", "--worlds", "65536", "--workers", "64", "--episodes", "9999999"], "--worlds"),
         (["--resolution", "64"], "records no images"),
         (["--task", "visual-hanoi-triple-task1", "--episodes", "99999999"], "GB free"),
     ],
@@ -223,3 +232,106 @@ def test_a_full_disk_is_named_and_the_dataset_stays_whole(blocks, tmp_path):
     done = run("python", "-c", code, *flags, "--out", root, check=False)
     assert done.returncode == 1 and f"error: File too large: {root}" in done.stderr and "Traceback" not in done.stderr
     assert verify(root) and stored(root) == 12
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_loses_no_finished_episode(number, blocks, tmp_path, monkeypatch):
+    options, finished, count = {"episodes": 12, "mistake_probability": 0.3, "worlds": 6}, [], Progress.finished
+
+    def note(progress, episode):
+        count(progress, episode)
+        finished.append(episode.seed)
+        if len(finished) == 4:
+            signal.raise_signal(number)
+
+    monkeypatch.setattr(Progress, "finished", note)
+    previous = signal.signal(number, signal.default_int_handler)  # as the commands have it
+    with pytest.raises(KeyboardInterrupt):
+        generate(tmp_path, **options)
+    signal.signal(number, previous)
+    assert stored(tmp_path) < len(finished) < 12  # some finished before an earlier one, and are not in a part yet
+    generate(tmp_path, **options)
+    assert len(finished) == len(set(finished)) == 12
+    assert_same_episodes(tmp_path, blocks)
+    assert [path.name for path in (tmp_path / ".staging").iterdir()] == ["dataset.lock"]
+
+
+def test_a_scheduler_that_signals_every_process_leaves_a_dataset_that_says_it_is_unfinished(tmp_path):
+    with launch(BIN / "ocb-gen", *LONG_RUN, "--episodes", 3000, "--workers", 2, "--out", tmp_path) as process:
+        while not any(tmp_path.glob(".staging/parts-*/train-0/part.zarr")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        for target in (*psutil.Process(process.pid).children(), process):
+            target.terminate()
+    assert process.returncode == 130 and verify(tmp_path)
+    said = f"unfinished: it has {stored(tmp_path)} of 3,000 train episodes"
+    assert said in run("ocb-info", tmp_path).stdout
+    with pytest.warns(UserWarning, match=said):
+        load_dataset(tmp_path)
+
+
+def test_parts_staged_for_another_recipe_never_join_a_dataset(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Writer, "commit", lambda _: 1 / 0)
+        generate(tmp_path, episodes=2, pace=(0.3, 0.3))
+    assert any(tmp_path.glob(".staging/*/train-0.json"))
+    shutil.rmtree(tmp_path / "meta")  # as `rm -rf out/*` does, which spares hidden folders
+    assert load_dataset(generate(tmp_path, episodes=2, pace=(0.5, 0.5))).episodes["pace"].tolist() == [0.5, 0.5]
+
+
+def test_a_writer_stops_if_its_folder_is_given_to_another_recipe(tmp_path):
+    writer = Writer(tmp_path, blank_manifest(get_task(LITE), Knobs(), 7, "mujoco"), {"train": 1, "val": 0})
+    shutil.rmtree(tmp_path / "meta")
+    generate(tmp_path, episodes=1)
+    with pytest.raises(DatasetError, match="seed 0, not 7"):
+        writer.commit()
+
+
+@pytest.mark.parametrize("name", ["volume", "a [b] *?", "-x #1 %20::y", "link"])
+def test_any_folder_will_do_and_records_the_versions(name, tmp_path):
+    (tmp_path / "volume/lost+found").mkdir(parents=True)
+    (tmp_path / "volume/.DS_Store").touch()
+    (tmp_path / "link").symlink_to(tmp_path / "volume")
+    manifest = export(generate(tmp_path / name, episodes=np.int64(1), seed=np.int32(0)))
+    assert len(load_dataset(tmp_path / name)[0]["action"]) == manifest.parts[0].steps
+    assert manifest.versions[0]["mujoco"] == version("mujoco") in (tmp_path / name / "README.md").read_text()
+
+
+def test_a_file_system_without_locks_is_named(tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    with pytest.raises(UsageError, match=f"file system of {tmp_path}.* has no locks"):
+        generate(tmp_path, episodes=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cores"),
+    [
+        ({"cpu.max": ["max 100000", "250000 100000"]}, 3),
+        ({"cpu.cfs_quota_us": ["-1", "50000"], "cpu.cfs_period_us": ["100000", "100000"]}, 1),
+        ({}, 16),
+    ],
+)
+def test_workers_keep_to_a_containers_cpu_quota(settings, cores, monkeypatch):
+    monkeypatch.setattr(machine, "_cgroup_settings", lambda name: settings.get(name, []))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    assert plan_team(config_of(workers=None), 100).workers == cores
+
+
+def test_the_warp_back_end_drops_idle_worlds_without_changing_an_episode(monkeypatch):
+    def play():
+        warp = recorder.Recorder(get_task(LITE), Knobs(pace=(0.2, 1.5)), 4, backend="warp", device="cpu")
+        harvests = [warp([1, 2, 3, 4])]
+        while harvests[-1].pending:
+            harvests.append(warp([]))
+        return warp.sim.worlds, {episode.seed: episode for harvest in harvests for episode in harvest.episodes}
+
+    monkeypatch.setattr(recorder, "SHRINK_FACTOR", 1.3)
+    worlds, shrunk = play()
+    monkeypatch.setattr(recorder, "SHRINK_FACTOR", 99)
+    assert worlds < 4
+    for seed, episode in play()[1].items():
+        assert episode.segments == shrunk[seed].segments
+        np.testing.assert_allclose(episode.states["qpos"], shrunk[seed].states["qpos"], atol=1e-4)

@@ -4,19 +4,14 @@ import json
 import shutil
 
 import pytest
-from helpers import LITE, REPO, generate, run
+from helpers import LITE, LOOPBACK_ONLY, REPO, generate, run
+from hub_stand_in import Repo
 
 from ocbench_data import load_dataset
-from ocbench_data.store.manifest import MANIFEST, Manifest
+from ocbench_data.store.manifest import MANIFEST, Checksum, Manifest
 
 NAME = "me/blocks"
-LOOPBACK_ONLY = """
-import json, os, sys
-def guard(event, arguments):
-    if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
-        os._exit(99)
-sys.addaudithook(guard)
-"""
+NO_WAITING = "import time; time.sleep = lambda seconds: print(f'slept {seconds:g}')\n"
 
 
 @pytest.fixture
@@ -30,7 +25,7 @@ def client(hub, code, check=True, **env):
 
 def push(hub, root, *flags, **options):
     arguments = [str(root), "--repo", NAME, *flags]
-    code = "from ocbench_data.store import hub; hub.FILES_PER_COMMIT = 20\n"
+    code = NO_WAITING + "from ocbench_data.store import push; push.FILES_PER_COMMIT = 20\n"
     return client(hub, f"{code}from ocbench_data.cli.publish import push; push({arguments})", **options)
 
 
@@ -75,15 +70,16 @@ def test_an_interrupted_push_resumes_and_no_commit_points_at_missing_data(hub, r
     assert len(hub.uploaded) == len(set(hub.uploaded)) and not hub.repos[NAME].private
     extend(root)
     push(hub, root)
-    for number, files in enumerate(hub.repos[NAME].commits.values()):
-        if MANIFEST in files:
-            folder = tmp_path / str(number)
-            (folder / "meta").mkdir(parents=True)
-            (folder / MANIFEST).write_bytes(files[MANIFEST])
-            assert all(len(files[name]) == checksum.size for name, checksum in Manifest.load(folder).files.items())
+    described = [files for files in hub.repos[NAME].commits.values() if MANIFEST in files]
+    assert len(described) >= 3
+    for number, files in enumerate(described):
+        folder = tmp_path / str(number)
+        (folder / "meta").mkdir(parents=True)
+        (folder / MANIFEST).write_bytes(files[MANIFEST])
+        assert all(Checksum.of_bytes(files[name]) == checksum for name, checksum in Manifest.load(folder).files.items())
 
 
-def test_a_limit_fetches_only_its_parts_and_revisions_and_the_cache_work(hub, root):
+def test_a_limit_fetches_only_its_parts_and_revisions_and_the_cache_work(hub, root, tmp_path):
     push(hub, root)
     first = hub.repos[NAME].refs["main"]
     extend(root)
@@ -97,6 +93,12 @@ def test_a_limit_fetches_only_its_parts_and_revisions_and_the_cache_work(hub, ro
     assert load(hub, "episodes=5", HF_HUB_OFFLINE="1").stdout == limited and not hub.requests
     assert "cache lacks" in load(hub, "'val'", check=False, HF_HUB_OFFLINE="1").stderr
 
+    cached = next((tmp_path / "cache").glob(f"hub/*/snapshots/{first}/zarr/part-00000.zarr/action/c.0.0")).resolve()
+    cached.write_bytes(bytes(cached.stat().st_size))
+    assert f"delete {cached} and repeat" in load(hub, "episodes=5", check=False).stderr
+    cached.unlink()
+    assert load(hub, "episodes=5").stdout == limited
+
 
 def test_other_episodes_on_the_hub_are_never_replaced(hub, root, tmp_path):
     push(hub, root)
@@ -105,13 +107,80 @@ def test_other_episodes_on_the_hub_are_never_replaced(hub, root, tmp_path):
     assert hub.repos[NAME].refs == before
 
 
-def test_failures_name_their_cause(hub, root):
-    assert "ocb-gen --task blocks" in load(hub, check=False).stderr
+def test_failures_name_their_cause_in_the_servers_words(hub, root):
+    assert f"{NAME} is neither a folder nor a Hub dataset" in load(hub, check=False).stderr.splitlines()[-1]
     assert "refused the token" in push(hub, root, check=False, HF_TOKEN="hf_wrong").stderr
-    for status, words in ((429, "limiting the rate"), (503, "error 503")):
-        hub.fault = lambda method, path, status=status: status
-        code = f"import time; time.sleep = lambda _: None; import ocbench_data; ocbench_data.load_dataset({NAME!r})"
-        assert words in client(hub, code, check=False).stderr.splitlines()[-1]
+    assert not hub.repos
+    for status, code, reason, ours in (
+        (403, "", "Private repository storage limit reached", "refused the request"),
+        (403, "GatedRepo", "Access to this dataset is restricted", "it is gated"),
+        (403, "EgressLimitReached", "Egress limit reached for this account", "refused the request"),
+        (429, "", "Slow down", "limiting the rate"),
+        (503, "", "Down for maintenance", "error 503"),
+    ):
+        hub.fault = lambda method, path, s=status, c=code, r=reason: (s, {}, {"X-Error-Code": c, "X-Error-Message": r})
+        call = f"import ocbench_data; ocbench_data.load_dataset({NAME!r})"
+        line = client(hub, NO_WAITING + call, check=False).stderr.splitlines()[-1]
+        assert reason in line and ours in line and "token" not in line
+
+
+def test_a_push_waits_as_the_server_asks_and_sends_nothing_twice(hub, root):
+    before = [(429, {}, {"Retry-After": "3000"}), None, (429, {}, {"RateLimit": '"api";r=0;t=70'}), 503, 504]
+    after = [None, 504, None, 504]  # the commit is made, and its answer is lost
+    hub.fault = lambda method, path: before.pop(0) if "/commit/" in path and before else None
+    hub.late_fault = lambda method, path: after.pop(0) if "/commit/" in path and after else None
+    said = push(hub, root).stdout
+    assert "slept 3000" in said and "slept 71" in said and f"{NAME} is private" in said and not before + after
+    repo = hub.repos[NAME]
+    assert len(hub.uploaded) == len(set(hub.uploaded)) and repo.refs["v3.0"] == repo.refs["main"]
+    assert all(
+        repo.commits[repo.refs["main"]][name] == (root / name).read_bytes() for name in Manifest.load(root).files
+    )
+
+
+def test_a_smaller_copy_never_rolls_a_repo_back(hub, root, tmp_path):
+    small = shutil.copytree(root, tmp_path / "small")
+    for _ in range(2):  # the second leaves the small manifest in this user's cache
+        push(hub, small)
+    small_commit = hub.repos[NAME].refs["main"]
+    extend(root)
+    push(hub, root, HF_HOME=str(tmp_path / "colleague"))
+    repo, large = hub.repos[NAME], dict(hub.repos[NAME].refs)
+    hub.fault = lambda method, path: 503 if path.endswith(MANIFEST) else None
+    assert "503" in push(hub, small, check=False).stderr and repo.refs == large
+
+    def colleague_pushes_first(method, path):
+        if "/commit/" in path:
+            repo.refs["main"] = large["main"]
+
+    repo.refs["main"], hub.fault = small_commit, colleague_pushes_first
+    (small / "README.md").write_text((small / "README.md").read_text() + "\nA change to push.\n")
+    assert "holds other episodes" in push(hub, small, check=False).stderr and repo.refs == large
+
+
+@pytest.mark.parametrize("name", ["README.md", "train.csv", "data/chunk-000/file-000.parquet"])
+def test_a_repo_that_holds_something_else_is_refused(name, hub, root):
+    repo = hub.repos[NAME] = Repo(private=False)
+    before = repo.commit({".gitattributes": b"", name: b"# My thesis\n"})
+    assert f"holds something else ({name})" in push(hub, root, check=False).stderr and repo.refs["main"] == before
+
+
+def test_a_push_says_that_a_repo_is_public_and_keeps_what_was_written_on_the_hub(hub, root):
+    repo = hub.repos[NAME] = Repo(private=False)
+    repo.commit({"README.md": b"---\nlicense: mit\n---\n"})
+    assert f"{NAME} is public" in push(hub, root).stdout
+    files = repo.commits[repo.refs["main"]]
+    repo.commit(files | {"README.md": files["README.md"] + b"\nWritten in the browser.\n"})
+    extend(root)
+    push(hub, root)
+    card = repo.commits[repo.refs["main"]]["README.md"].decode()
+    assert "license: mit" in card and card.count("Written in the browser.") == card.count("| train |") == 1
+
+
+def test_the_tool_states_its_total_before_it_starts(tmp_path):
+    done = run("python", REPO / "tools/publish_all.py", "--owner", "us", cwd=tmp_path, check=False)
+    assert 1000 < float(done.stdout.split("about ")[1].split()[0].replace(",", "")) < 3000
+    assert "pass --yes" in done.stderr and not list(tmp_path.iterdir())
 
 
 def test_the_tool_generates_and_pushes_and_resumes(hub, tmp_path):

@@ -1,12 +1,16 @@
+import shutil
+
 import av
 import mujoco
 import numpy as np
 import pytest
-from helpers import LITE, generate, refusal, run
+from helpers import LITE, assert_same_episodes, generate, refusal, run
 from PIL import Image
 
 from ocbench_data import BatchedEnv, ChunkDataset, DatasetError, get_task, load_dataset
 from ocbench_data.generate.config import ImageConfig
+from ocbench_data.generate.images import add_images
+from ocbench_data.store import arrays
 from ocbench_data.store.manifest import IMAGE_KEYS, Manifest
 from ocbench_data.view.cameras import Cameras
 from ocbench_data.view.stage import build_stage
@@ -81,7 +85,7 @@ def test_stored_and_served_frames_are_drawings_of_the_stored_states(visual):
 def test_images_added_afterwards_are_the_same(visual, tmp_path):
     generate(tmp_path, episodes=12, val_episodes=1)
     run("ocb-render", tmp_path, "--resolution", 32, "--workers", 2, "--device", "cpu")
-    assert Manifest.load(tmp_path) == Manifest.load(visual)
+    assert Manifest.load(tmp_path).files == Manifest.load(visual).files
     with pytest.raises(DatasetError, match="resolution 32"):
         generate(tmp_path, f"visual-{LITE}", episodes=12, images=ImageConfig(resolution=64))
 
@@ -103,3 +107,33 @@ def test_the_wrist_camera_sees_past_the_joint_that_it_passes_through():
     qpos = np.r_[-1.70106, -1.7002, 2.00574, -1.88022, -1.5716, -6.28146, np.zeros(8), 0.3, 0.4, 0.03, 1, 0, 0, 0]
     wrist = Cameras(get_task(LITE), resolution=128).draw({"qpos": qpos[None]})[0, 2]
     assert wrist[20:60, 56:72].min() > 100  # the table, lit or in shadow
+
+
+def test_adding_images_changes_nothing_for_a_program_that_does_not_ask_for_them(blocks, tmp_path):
+    root = shutil.copytree(blocks, tmp_path / "data")
+    add_images(root, ImageConfig(resolution=16, image_interval=40), workers=1, device="cpu")
+    before, after = (next(ChunkDataset(load_dataset(folder)).batches(64)) for folder in (blocks, root))
+    assert before.keys() == after.keys() and all(after[key].equal(rows) for key, rows in before.items())
+    assert load_dataset(root).digest == load_dataset(blocks).digest
+    assert ChunkDataset(load_dataset(root), images=True)[1]["frame_index"] == 40
+
+
+def test_interrupted_drawing_keeps_its_shards_and_a_visual_dataset_is_never_served_without_images(
+    visual, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(arrays, "frames_per_shard", lambda feature: 50)
+    options, write = {"episodes": 12, "val_episodes": 1, "images": SMALL}, arrays.write_image_shard
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(arrays, "write_image_shard", lambda *given: 1 / (given[2] < 3) and write(*given))
+        generate(tmp_path, f"visual-{LITE}", **options)
+    assert "13 of its episodes have no images" in Manifest.load(tmp_path).unfinished
+    with pytest.raises(DatasetError, match="lacks the images"):
+        ChunkDataset(load_dataset(tmp_path))
+    frames = sum((-(-load_dataset(visual, split).lengths // 3) + 1).sum() for split in ("train", "val"))
+    assert add_images(tmp_path, SMALL, workers=1, device="cpu") == 3 * (frames - 150)
+    assert_same_episodes(tmp_path, visual)
+    served, expected = (next(ChunkDataset(load_dataset(root)).batches(200)) for root in (tmp_path, visual))
+    indexed = ChunkDataset(load_dataset(visual))
+    assert all(served[key].equal(expected[key]) for key in IMAGE_KEYS)
+    row = int(served["episode_index"].argmin())
+    assert served[IMAGE_KEYS[0]][row].equal(indexed[int(served["frame_index"][row]) // 3][IMAGE_KEYS[0]])

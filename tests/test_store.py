@@ -1,17 +1,24 @@
 import json
 import re
 import shutil
+import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import zarr
-from helpers import FIXTURES, LITE, refusal, run, write_numbered
+from helpers import FIXTURES, generate, numbered_episode, refusal, run, write_numbered
 
 from ocbench_data import ChunkDataset, DatasetError, load_dataset
+from ocbench_data.generate.config import ImageConfig
+from ocbench_data.generate.repair import repair_dataset
+from ocbench_data.outcome import Outcome
+from ocbench_data.store import statistics
 from ocbench_data.store.export import export
+from ocbench_data.store.integrity import verify
 from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, Manifest
-from ocbench_data.store.reader import verify
+from ocbench_data.store.parts import PartWriter
 
 VERSION_1 = FIXTURES / "dataset-v1"
 
@@ -21,19 +28,26 @@ def copy(tmp_path):
     return shutil.copytree(VERSION_1, tmp_path / "data")
 
 
+@pytest.fixture
+def generated(blocks, tmp_path):
+    return shutil.copytree(blocks, tmp_path / "generated")
+
+
 def read_everything(root):
     for split in ("train", "val"):
         demos = load_dataset(root, split)
         _ = demos.episodes, demos.segments, demos.stats, [demos.episode(index) for index in range(len(demos))]
 
 
-def test_format_version_1_opens_whole():
-    assert verify(VERSION_1)
-    demos = load_dataset(VERSION_1)
-    episode, expected = demos[0], json.loads((FIXTURES / "dataset-v1.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_version_opens_whole(version):
+    root = FIXTURES / f"dataset-v{version}"
+    assert verify(root)
+    demos = load_dataset(root)
+    episode, expected = demos[0], json.loads((FIXTURES / f"dataset-v{version}.json").read_text())
     assert {key: pytest.approx(float(rows.double().sum())) for key, rows in episode.items()} == expected["sums"]
     assert demos.segments["subtask"].tolist() == expected["subtasks"]
-    assert len(load_dataset(VERSION_1, "val")) == 1
+    assert len(load_dataset(root, "val")) == 1
     assert ChunkDataset(demos)[1][IMAGE_KEYS[2]].equal(episode[IMAGE_KEYS[2]][1])
 
 
@@ -85,7 +99,7 @@ def test_a_missing_or_truncated_file_is_named_whenever_it_goes(copy, harm, words
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format_version": 1', '"format_version": 2', "upgrade"),
+        ('"format_version": 1', '"format_version": 3', "upgrade"),
         ("zarr/part-00000.zarr/action/c.0.0", "zarr/../../secret", "outside"),
         ("zarr/part-00000.zarr/action/c.0.0", "/etc/passwd", "outside"),
         ('"qvel": {', '"../../qvel": {', "outside"),
@@ -127,63 +141,125 @@ def test_reading_imports_no_simulator(blocks):
     assert not {"mujoco", "warp"} & set(run("python", "-c", code, blocks).stdout.split())
 
 
-def write_shard(path, interval=1, save=np.savez, row=(28,), **changes):
-    """Three episodes in the authors' format: a success, a timeout and a failure."""
-    rng, lengths = np.random.default_rng(0), np.array([30, 50, 26])
-    arrays = {name: np.zeros(106, np.float32) for name in ("rewards", "terminals", "masks")}
-    arrays["terminals"][lengths.cumsum() - 1], arrays["rewards"][29] = 1, 1
-    arrays["masks"][~np.isin(np.arange(106), [29, 105])] = 1
-    arrays |= {name: rng.random((106, size), np.float32) for name, size in (("actions", 7), ("qpos", 21), ("qvel", 20))}
-    observations = rng.uniform(0, 255, ((-(-lengths // interval) + 1).sum(), *row))
-    arrays |= {"observations": observations.astype(np.float32 if len(row) == 1 else np.uint8), **changes}
-    save(path, observation_interval=interval, **arrays)
-    return arrays
+def test_arrays_of_many_chunks_read_back_through_zarr_and_a_lost_shard_reads_as_nan(tmp_path):
+    lengths = [900] * 9 + [92, 700]  # the tenth episode ends exactly where a chunk does
+    write_numbered(tmp_path, lengths, part_size=len(lengths))
+    states = zarr.open_array(tmp_path / "zarr/part-00000.zarr/observation.state", mode="r")
+    expected = np.concatenate([1000 * index + np.arange(length) for index, length in enumerate(lengths)])
+    assert np.array_equal(states[:], np.stack([expected, -expected], axis=1))
+    (tmp_path / "zarr/part-00000.zarr/observation.state/c.0.0").unlink()
+    assert np.isnan(states[:]).all()
 
 
-@pytest.mark.parametrize(
-    ("interval", "save", "row"),
-    [(1, np.savez, (28,)), (25, np.savez_compressed, (28,)), (25, np.savez, (3, 16, 16, 3))],
-)
-def test_shards_import_with_identical_values(interval, save, row, tmp_path):
-    shards = [tmp_path / "shard-0.npz", tmp_path / "shard-0-val.npz"]
-    arrays, _ = (write_shard(path, interval, save, row) for path in shards)
-    for _ in range(2):  # repeating it adds nothing
-        run("ocb-import", *shards, "--task", LITE, "--out", tmp_path / "data")
-    demos = load_dataset(tmp_path / "data")
-    assert demos.episodes["outcome"].tolist() == ["success", "timeout", "failure"]
-    assert len(load_dataset(tmp_path / "data", "val")) == 3
-    for key, name in (("action", "actions"), ("qvel", "qvel"), ("next.reward", "rewards")):
-        assert np.array_equal(demos.read(key, 0, 3), arrays[name])
-    key, observations = (
-        ("observation.state", arrays["observations"])
-        if len(row) == 1
-        else (IMAGE_KEYS[1], arrays["observations"][:, 1])
+def test_an_episode_that_lacks_an_array_is_refused(tmp_path):
+    manifest = Manifest.load(write_numbered(tmp_path / "data", [5]))
+    part, episode = PartWriter(tmp_path / "part", manifest, 0), numbered_episode(0, 5, Outcome.SUCCESS)
+    for states in ({}, {"observation.state": episode.states["observation.state"][:-1]}):
+        with pytest.raises(DatasetError, match=r"needs observation.state of shape \(6, 2\)"):
+            part.add(replace(episode, states=states))
+    assert part.episodes == 0
+
+
+def test_statistics_cover_exactly_the_opened_episodes(blocks):
+    demos = load_dataset(blocks, episodes=5)
+    actions, stats = demos.read("action", 0, 5).astype(float), demos.stats["action"]
+    assert stats["count"] == [len(actions)]
+    np.testing.assert_allclose([stats["mean"], stats["max"]], [actions.mean(0), actions.max(0)], rtol=1e-9)
+
+
+def test_merging_many_sketches_is_accurate_in_flat_memory():
+    rng = np.random.default_rng(0)
+    pieces = [rng.normal(number / 300, 1, (rng.integers(500, 3000), 2)).astype(np.float32) for number in range(1000)]
+    peaks = []
+    for count in (100, 1000):
+        tracemalloc.start()
+        merged = statistics.merge(statistics.Sketch.of({"x": [piece]}) for piece in pieces[:count])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    values, stats = np.concatenate(pieces), merged.statistics()["x"]
+    assert (
+        peaks[1] < 1.2 * peaks[0] and stats["min"] == values.min(0).tolist() and stats["max"] == values.max(0).tolist()
     )
-    assert np.array_equal(np.concatenate([np.r_[e[key], e[f"final.{key}"][None]] for e in demos]), observations)
-    sample = ChunkDataset(demos, 3)[1]
-    assert np.array_equal(sample[key], observations[1]) and np.array_equal(
-        sample["action"][0], arrays["actions"][interval]
+    for name in ("q01", "q10", "q50", "q99"):
+        np.testing.assert_allclose((values <= stats[name]).mean(0), int(name[1:]) / 100, atol=0.001)
+
+
+def test_any_truncation_or_changed_byte_of_a_manifest_gives_the_same_manifest_or_a_clear_error(tmp_path):
+    sound, rng = (FIXTURES / "dataset-v2" / MANIFEST).read_bytes(), np.random.default_rng(0)
+    expected = Manifest.load(FIXTURES / "dataset-v2")
+    (tmp_path / "meta").mkdir()
+    places = [*range(40), *range(len(sound) - 90, len(sound)), *rng.integers(len(sound), size=500)]
+    changes = [(at, rng.choice([rng.integers(256), rng.integers(48, 58)])) for at in places]  # any byte, or a digit
+    changes += [(sound.index(b"2"), digit) for digit in b"0139"]
+    contents = [sound[:at] + bytes([byte]) + sound[at + 1 :] for at, byte in changes]
+    for content in contents + [sound[:length] for length in (0, *rng.integers(len(sound), size=50))]:
+        (tmp_path / MANIFEST).write_bytes(content)
+        try:
+            assert Manifest.load(tmp_path) == expected
+        except DatasetError as error:
+            assert f"{tmp_path / MANIFEST} is damaged" in str(error) and "restore" in str(error)
+
+
+def test_a_changed_count_in_a_version_1_manifest_is_noticed_although_it_has_no_checksum(copy):
+    sound = (copy / MANIFEST).read_text()
+    counts = list(re.finditer(r'"(number|first_episode|episodes|steps|shape|interval)": \[?(\d)', sound))
+    assert len(counts) > 20
+    for count in counts:
+        (copy / MANIFEST).write_text(f"{sound[: count.start(2)]}{int(count[2]) % 9 + 1}{sound[count.end(2) :]}")
+        with pytest.raises(DatasetError, match=MANIFEST):
+            read_everything(copy)
+
+
+def test_the_remedy_for_damage_makes_only_the_damaged_files_again(tmp_path):
+    root = generate(
+        tmp_path, "visual-block-lite-single-task1", episodes=2, val_episodes=1, images=ImageConfig(resolution=16)
     )
+    before = export(root)
+    names = [
+        "zarr/part-00001.zarr/qpos/c.0.0",
+        f"zarr/images-00000.zarr/{IMAGE_KEYS[0]}/c.0.0.0.0",
+        "data/chunk-000/file-000.parquet",
+        "meta/stats.json",
+    ]
+    untouched = root / "zarr/part-00000.zarr/qpos/c.0.0"
+    written = untouched.stat().st_mtime_ns
+    for name in names:
+        content = (root / name).read_bytes()
+        (root / name).write_bytes(content[:30] + bytes(9) + content[39:])
+        with pytest.raises(DatasetError, match=f"{name} has been altered: run `ocb-info .* --repair`"):
+            verify(root)
+        assert repair_dataset(root) == [name]
+        assert (root / name).read_bytes() == content
+    assert Manifest.load(root) == before and untouched.stat().st_mtime_ns == written
 
 
-@pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        ({"row": (37,)}, "has 28 entries"),
-        ({"qpos": np.array([None] * 106)}, "not a row-major array"),
-        ({"masks": np.ones(5)}, "5 rows"),
-    ],
-)
-def test_an_unsound_shard_is_refused(changes, words, tmp_path):
-    write_shard(tmp_path / "shard.npz", **changes)
-    assert words in refusal("ocb-import", "shard.npz", "--task", LITE, cwd=tmp_path)
-    assert not (tmp_path / "data").exists()
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
+def test_sorting_the_tables_changes_no_read(blocks):
+    demos, fresh = load_dataset(blocks), load_dataset(blocks)
+    demos.episodes.sort_values("length", inplace=True)
+    demos.segments.drop(demos.segments.index[::2], inplace=True)
+    assert all(demos[index]["action"].equal(fresh[index]["action"]) for index in range(12))
+    assert len(ChunkDataset(demos, mistake=False)) == len(ChunkDataset(fresh, mistake=False))
 
 
-def test_a_shard_with_a_flipped_bit_is_refused_before_anything_is_kept(tmp_path):
-    arrays = write_shard(tmp_path / "shard.npz")
-    content = bytearray((tmp_path / "shard.npz").read_bytes())
-    content[content.index(arrays["qvel"].tobytes()[-40:])] ^= 1
-    (tmp_path / "shard.npz").write_bytes(content)
-    assert "qvel.npy" in refusal("ocb-import", "shard.npz", "--task", LITE, cwd=tmp_path)
-    assert not (tmp_path / "data").exists()
+def test_the_digest_follows_the_episodes_and_nothing_else(blocks, generated, tmp_path):
+    generate(generated, episodes=14, val_episodes=3, mistake_probability=0.3)
+    assert load_dataset(generated, episodes=12).digest == load_dataset(blocks).digest != load_dataset(generated).digest
+    first, second = (write_numbered(tmp_path / str(last), [4, 5, 6, last]) for last in (7, 8))  # the same first part
+    assert load_dataset(first).digest != load_dataset(second).digest
+
+
+def test_datasets_gives_the_steps_after_an_extension_and_never_another_table(generated, tmp_path):
+    import datasets
+
+    def load(*name):
+        return datasets.load_dataset(str(generated), *name, cache_dir=str(tmp_path / "cache"))
+
+    assert len(load("episodes")["train"]) == 12
+    with pytest.raises(FileNotFoundError, match="ocb-export"):
+        load()
+    export(generated)
+    generate(generated, episodes=14, val_episodes=3, mistake_probability=0.3)
+    steps, train, val = load(), load_dataset(generated), load_dataset(generated, "val")
+    assert np.array_equal(steps["train"].with_format("numpy")[:]["action"], train.read("action", 0, 14))
+    assert steps["val"][0]["episode_index"] == 14 and len(steps["val"]) == val.lengths.sum() and verify(generated)

@@ -20,6 +20,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 TOKEN = "hf_stand_in"
 Files = dict[str, bytes]
 Answer = tuple[int, Any, dict[str, str]]
+LARGE_FILE = 20_000
+"""From so many bytes, a file goes through Git LFS, as the Hub's large files do."""
 
 
 @dataclass
@@ -42,6 +44,10 @@ def refusal(status: int, code: str) -> Answer:
     return status, {"error": code}, {"X-Error-Code": code}
 
 
+def lfs_id(content: bytes) -> str | None:
+    return hashlib.sha256(content).hexdigest() if len(content) >= LARGE_FILE else None
+
+
 class StandIn(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -49,8 +55,11 @@ class StandIn(ThreadingHTTPServer):
         self.repos: dict[str, Repo] = {}
         self.requests: list[tuple[str, str]] = []
         self.uploaded: list[str] = []
-        self.fault: Callable[[str, str], int | None] = lambda method, path: None
-        """Returns a status with which to fail a request."""
+        self.large_files: dict[str, bytes] = {}
+        self.fault: Callable[[str, str], int | Answer | None] = lambda method, path: None
+        """Given a request's method and path, returns a status or a whole answer with which to fail it."""
+        self.late_fault: Callable[[str, str], int | None] = lambda method, path: None
+        """Returns a status that replaces the answer after the request has taken effect, as a gateway's timeout does."""
         self.environment = {
             "HF_ENDPOINT": self.url,
             "HF_TOKEN": TOKEN,
@@ -62,8 +71,15 @@ class StandIn(ThreadingHTTPServer):
     def answer(self, method: str, target: str, body: bytes, token: str) -> Answer:
         path = urlsplit(target).path
         self.requests.append((method, path))
-        if status := self.fault(method, path):
-            return status, {"error": "fault"}, {}
+        if fault := self.fault(method, path):
+            return (fault, {"error": "fault"}, {}) if isinstance(fault, int) else fault
+        answer = self._route(method, path, body, token, "recursive=true" in target.lower())
+        return (status, {"error": "fault"}, {}) if (status := self.late_fault(method, path)) else answer
+
+    def _route(self, method: str, path: str, body: bytes, token: str, recursive: bool) -> Answer:
+        if method == "PUT":
+            self.large_files[hashlib.sha256(body).hexdigest()] = body
+            return 200, {}, {}
         if token != TOKEN and method in ("POST", "DELETE") and "paths-info" not in path:
             return (
                 401,
@@ -72,6 +88,11 @@ class StandIn(ThreadingHTTPServer):
             )
         if path == "/api/validate-yaml":
             return 200, {}, {}
+        if path.endswith("/info/lfs/objects/batch"):
+            upload = {"actions": {"upload": {"href": f"{self.url}/large-file"}}}
+            asked = json.loads(body)["objects"]
+            objects = [file if file["oid"] in self.large_files else file | upload for file in asked]
+            return 200, {"transfer": "basic", "objects": objects}, {}
         if path == "/api/repos/create":
             request = json.loads(body)
             name, url = f"{request['organization']}/{request['name']}", {"url": f"{self.url}/datasets/x/y"}
@@ -90,21 +111,24 @@ class StandIn(ThreadingHTTPServer):
             return refusal(404, "RevisionNotFound")
         if match[2] in ("commit", "tag"):
             return self._change(repo, method, match[2], revision, body)
-        return self._look(
-            match[1], sha, match[2] or "revision", unquote(match[4] or ""), body, "recursive=true" in target.lower()
-        )
+        return self._look(match[1], sha, match[2] or "revision", unquote(match[4] or ""), body, recursive)
 
     def _change(self, repo: Repo, method: str, action: str, revision: str, body: bytes) -> Answer:
         if method == "DELETE":
             del repo.refs[revision]
         elif action == "tag":
-            repo.refs[json.loads(body)["tag"]] = repo.refs[revision]
+            repo.refs[json.loads(body)["tag"]] = repo.refs.get(revision, revision)
         else:
             files = dict(repo.commits[repo.refs[revision]])
             for operation in map(json.loads, body.splitlines()):
                 value = operation["value"]
-                if operation["key"] == "file":
-                    files[value["path"]] = base64.b64decode(value["content"])
+                if operation["key"] == "header" and value.get("parentCommit") not in (None, repo.refs[revision]):
+                    return 412, {"error": "A commit has happened since. Please refresh and try again."}, {}
+                if operation["key"] in ("file", "lfsFile"):
+                    is_large = operation["key"] == "lfsFile"
+                    files[value["path"]] = (
+                        self.large_files[value["oid"]] if is_large else base64.b64decode(value["content"])
+                    )
                     self.uploaded.append(value["path"])
                 elif operation["key"] == "deletedFile":
                     del files[value["path"]]
@@ -119,7 +143,8 @@ class StandIn(ThreadingHTTPServer):
 
         def entry(file: str) -> dict[str, Any]:
             content = files.get(file, b"")
-            return {
+            lfs = {"lfs": {"oid": oid, "size": len(content), "pointerSize": 130}} if (oid := lfs_id(content)) else {}
+            return lfs | {
                 "type": "file" if file in files else "directory",
                 "path": file,
                 "size": len(content),
@@ -136,17 +161,12 @@ class StandIn(ThreadingHTTPServer):
             refs = [{"name": ref, "ref": ref, "targetCommit": commit} for ref, commit in repo.refs.items()]
             return 200, {"branches": refs[:1], "tags": refs[1:], "converts": []}, {}
         if action == "preupload":
-            asked = [file["path"] for file in json.loads(body)["files"]]
-            known = {file: {"oid": blob_id(files[file])} for file in asked if file in files}
-            return (
-                200,
-                {
-                    "files": [
-                        {"path": f, "uploadMode": "regular", "shouldIgnore": False, **known.get(f, {})} for f in asked
-                    ]
-                },
-                {},
-            )
+            modes = {
+                file["path"]: "lfs" if file["size"] >= LARGE_FILE else "regular" for file in json.loads(body)["files"]
+            }
+            known = {file: {"oid": lfs_id(files[file]) or blob_id(files[file])} for file in modes if file in files}
+            answers = [{"path": f, "uploadMode": modes[f], "shouldIgnore": False, **known.get(f, {})} for f in modes]
+            return 200, {"files": answers}, {}
         if action == "paths-info":
             asked = json.loads(body)["paths"] if body.startswith(b"{") else parse_qs(body.decode())["paths"]
             return 200, [entry(file) for file in asked if file in files or file in folders], {}
@@ -174,7 +194,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content * (self.command != "HEAD"))
 
-    do_GET = do_HEAD = do_POST = do_DELETE = respond
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = respond
 
     def log_message(self, format: str, *args: Any) -> None:
         return

@@ -6,8 +6,14 @@ from pathlib import Path
 from common import matching_tasks
 from tyro.conf import Positional
 
+from ocbench_data import GenerationConfig, Knobs, UsageError, get_task
 from ocbench_data.cli import gen
 from ocbench_data.cli.command import command
+from ocbench_data.generate.recipe import blank_manifest
+from ocbench_data.generate.sizes import estimated_bytes
+from ocbench_data.store.metadata import mirrored_features
+
+FREE_STORAGE = 100e9
 
 
 @dataclass(frozen=True)
@@ -22,11 +28,26 @@ class Config:
     episodes: int | None = None
     """In place of the paper's sizes."""
     public: bool = False
+    """Make new repos public."""
+    yes: bool = False
+    """Go ahead although it would send more than 100 GB, which is all the private storage that a free account has."""
+
+
+def upload_bytes(config: GenerationConfig) -> float:
+    """Return about how large a whole dataset is with its mirror, which repeats the states and actions."""
+    blank = blank_manifest(get_task(config.task), Knobs(), config.seed, config.backend)
+    mirrored = sum(feature.row_bytes for feature in mirrored_features(blank).values())
+    return estimated_bytes(config, blank) * (1 + mirrored / blank.step_bytes)
 
 
 @command(Config)
 def main(config: Config) -> None:
-    for task in matching_tasks(config.tasks):
+    tasks = matching_tasks(config.tasks)
+    total = sum(upload_bytes(GenerationConfig(task=task, episodes=config.episodes)) for task in tasks)
+    print(f"{len(tasks)} datasets: about {total / 1e9:,.1f} GB to generate in {config.out} and send", flush=True)
+    if total > FREE_STORAGE and not config.yes:
+        raise UsageError("that is more than a free account may store: name fewer tasks, or pass --yes")
+    for task in tasks:
         flags = ["--episodes", str(config.episodes)] * (config.episodes is not None) + ["--public"] * config.public
         gen.main(["--task", task, "--out", str(config.out / task), "--push", f"{config.owner}/{task}", *flags])
 

@@ -78,3 +78,5 @@ def print_summary(root: object, summary: dict[str, Any]) -> None:
 
     print(f"{summary['task']} in {root}: {summary['bytes'] / 1e6:,.1f} MB")
     print_table(figures_table(summary))
+    if summary["unfinished"]:
+        print(f"{summary['unfinished']}. To finish it, repeat the command that was interrupted")

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from ocbench_data.cli.command import command, print_summary
-from ocbench_data.cli.publish import publish
+from ocbench_data.cli.publish import open_target, publish
 from ocbench_data.generate.config import GenerationConfig
 
 
@@ -26,9 +26,7 @@ def main(config: Config) -> None:
     from ocbench_data.store.summary import summarise
 
     if config.push and leads:
-        from ocbench_data.store import hub
-
-        hub.open_repo(config.push, public=config.public)  # a bad token should not be found hours from now
+        open_target(config.push, public=config.public)  # a bad token should not be found hours from now
     steps = generate_dataset(config)
     seconds = time.perf_counter() - began
     if not leads:
@@ -41,7 +39,7 @@ def main(config: Config) -> None:
         else "no episode was missing"
     )
     if config.push:
-        publish(config.root, config.push, public=config.public)
+        publish(config.root, config.push)
 
 
 if __name__ == "__main__":

@@ -6,29 +6,45 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from ocbench_data.cli.command import command, print_summary
+from ocbench_data.errors import UsageError
 from ocbench_data.tasks.catalogue import get_task
 
 
 @dataclass(frozen=True)
 class Config:
-    """Import the .npz shards that the benchmark's authors release. Their pickled metadata is not read."""
+    """Import the .npz shards that the benchmark's authors release. Repeat the command with more shards to add them."""
 
-    shards: Positional[list[Path]]
-    """The shards. Those with -val in their names become the validation split."""
-    task: str
+    paths: Positional[tuple[Path, ...]] = ()
+    """Shards, or folders of them. Those with val or validation in their names become the validation split."""
+    task: str | None = None
     """The task that they demonstrate."""
+    official: str | None = None
+    """In place of paths and --task: a task whose shards to download from the authors' release."""
+    shards: int | None = None
+    """With --official: take only the first so many training shards, each with its validation twin."""
     out: Path | None = None
-    """The dataset's folder. Default: data/TASK."""
+    """The dataset's folder. Default: data/TASK, or with --official data/official-TASK."""
+
+    def __post_init__(self) -> None:
+        if bool(self.paths) != bool(self.task) or bool(self.task) == bool(self.official):
+            raise UsageError("give either shards with their --task, or --official TASK alone")
+        if self.shards is not None and not self.official:
+            raise UsageError("--shards counts the shards of --official: leave it out")
 
 
 @command(Config)
 def main(config: Config) -> None:
-    task = get_task(config.task)
+    task = get_task(str(config.task or config.official).replace("-cpu-", "-"))  # the authors' ids name a back end
     from ocbench_data.generate.recipe import task_info
     from ocbench_data.store.shards import import_shards
     from ocbench_data.store.summary import summarise
     from ocbench_data.tasks.simulation import column_names
 
-    root = (config.out or Path("data", task.name)).expanduser()
-    import_shards([path.expanduser() for path in config.shards], root, task_info(task), column_names(task))
+    paths = [path.expanduser() for path in config.paths]
+    if config.official:
+        from ocbench_data.store.official import download_shards
+
+        paths = download_shards(task.name, config.shards)
+    root = (config.out or Path("data", "official-" * bool(config.official) + task.name)).expanduser()
+    import_shards(paths, root, task_info(task), column_names(task))
     print_summary(root, summarise(root))

@@ -1,5 +1,6 @@
 """`ocb-export` and `ocb-push`."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,13 +38,36 @@ def export(config: ExportConfig) -> None:
 
 @command(PushConfig)
 def push(config: PushConfig) -> None:
-    publish(config.dataset.expanduser(), config.repo, public=config.public)
+    from ocbench_data.store.manifest import Manifest
+    from ocbench_data.store.reader import select_parts
+
+    root = config.dataset.expanduser()
+    manifest = Manifest.load(root)
+    select_parts(manifest, "train", None)  # a wrong folder should not leave an empty repo behind
+    if manifest.unfinished:
+        warnings.warn(f"{manifest.unfinished}, and its card will say so", stacklevel=1)
+    open_target(config.repo, public=config.public)
+    publish(root, config.repo)
 
 
-def publish(root: Path, repo: str, *, public: bool) -> None:
-    from ocbench_data.store import hub
+def open_target(repo: str, *, public: bool) -> None:
+    """Create or check the repo that a push will go to, and say who will be able to see the dataset."""
+    from ocbench_data.store.push import open_repo
+
+    if open_repo(repo, public=public).public:
+        print(f"{repo} is public: anyone can download what is pushed to it", flush=True)
+    else:
+        print(
+            f"{repo} is private" + ": --public applies only to a new repo, so change that on its page" * public,
+            flush=True,
+        )
+
+
+def publish(root: Path, repo: str) -> None:
+    """Push a dataset, with a picture for its card, to a repo that `open_target` has checked."""
+    from ocbench_data.store import push
     from ocbench_data.view.video import add_preview
 
     add_preview(root)
-    hub.push(root, repo, public=public)
+    push.push(root, repo)
     print(f"pushed to {repo}")

@@ -26,8 +26,8 @@ class Config(ImageConfig):
 def main(config: Config) -> None:
     require_within("workers", 1 if config.workers is None else config.workers, 1, 1024)
     from ocbench_data.generate.images import add_images
+    from ocbench_data.store.export import describe_dataset
     from ocbench_data.store.summary import summarise
-    from ocbench_data.store.writer import describe_dataset
 
     root = config.dataset.expanduser()
     drawn = add_images(root, config, device=config.device, workers=config.workers)

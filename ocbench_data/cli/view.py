@@ -15,7 +15,7 @@ class Config:
     """Make a video of an episode: the three cameras over a timeline of its subtasks, with mistakes in red."""
 
     dataset: Positional[str]
-    """A folder or a Hub repo. It needs no images."""
+    """A folder, a Hub repo or ocbench/TASK. It needs no images."""
     episode: int = 0
     split: Literal["train", "val"] = "train"
     out: Path | None = None
@@ -28,9 +28,14 @@ class Config:
 @command(Config)
 def main(config: Config) -> None:
     require_within("speed", config.speed, 0.01, 1000)
+    require_within("episode", config.episode, 0)
     from ocbench_data import get_task, load_dataset
+    from ocbench_data.data.demonstrations import names_a_repo
 
-    demos = load_dataset(config.dataset, config.split)
+    needed = config.episode + 1 if names_a_repo(config.dataset) else None  # download or build no more than that
+    demos = load_dataset(config.dataset, config.split, episodes=needed, images=False)
+    if "qpos" not in demos.features:
+        demos = load_dataset(config.dataset, config.split, episodes=needed)
     demos.part_of(config.episode)
     from ocbench_data.view.video import episode_frames, write_video
 

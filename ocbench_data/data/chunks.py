@@ -1,22 +1,32 @@
 """Action chunks with the observations that they start from."""
 
+import contextlib
 import functools
 import hashlib
 import itertools
 from collections.abc import Collection, Generator, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from ocbench_data.data.order import Run, in_batches, random_batches, serving_order, shuffled_epochs, shuffled_pools
+from ocbench_data.data.order import (
+    Run,
+    in_batches,
+    random_batches,
+    require_batch_fits,
+    serving_order,
+    shuffled_epochs,
+    shuffled_pools,
+)
 from ocbench_data.data.selection import select_spans
 from ocbench_data.data.shared import shared_arrays
 from ocbench_data.data.windows import FINAL_STATE, STATE, Batch, Shape, Spans, Windows
 from ocbench_data.errors import DatasetError, UsageError, require_within
-from ocbench_data.machine import usable_memory
+from ocbench_data.machine import usable_cores, usable_memory
+from ocbench_data.prefetch import prefetched
 from ocbench_data.store.frames import FrameReader
 from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_data.store.parts import STEP_FEATURES
@@ -25,19 +35,30 @@ from ocbench_data.store.reader import Reader
 BLOCK_STEPS = 2**15
 """Episodes are decoded, and past memory shuffled, in blocks of about so many steps."""
 LARGEST_POOL = 2**30
+DECODING_THREADS = 4
 ALONE = {"seed": 0, "rank": 0, "world_size": 1, "skip": 0}
 
 
 class ChunkDataset(Dataset[Batch]):
     """A sample for each step t: the observation at t - `delay` and the `chunk_length` actions from t on.
 
-    With a `history` above 1, observations gain a leading axis, oldest first. No window crosses an
-    episode's end: the nearest row is repeated, and marked in `action_is_pad` or `observation_is_pad`.
+    No chunk runs past an episode's end or into steps that were not selected, and no history starts before the episode.
+    There the nearest row is repeated, and marked in `action_is_pad` or `observation_is_pad`.
 
-    `episodes`, `success`, `subtask` and `mistake` select samples; None selects all. `transitions` adds the
-    rewards, the observation after the chunk and a bootstrap `mask`. With `images`, by default if the
-    dataset has them, samples start only at recorded frames. `memory` caps the decoded bytes that
-    `batches` keeps; the default is half of what the process may use.
+    Args:
+        demos: What `load_dataset` returns.
+        chunk_length: Actions in a sample. Default: the task's.
+        history: Observations in a sample. Above 1 they gain a leading axis, oldest first.
+        delay: Steps by which the observations lag behind the first action.
+        episodes: Indices or a mask of the episodes to serve. Default: all.
+        success: True serves the successful episodes, False the others and None all. "auto" is True, or None with
+            `transitions`, because values cannot be learned from successes alone.
+        subtask: Serve only the segments of these subtasks.
+        mistake: Serve only the segments that are, or are not, mistakes.
+        transitions: Add the rewards, the observation after the chunk and a bootstrap `mask`.
+        images: Add the images. Samples then start only at recorded frames. Default: if the dataset was made for a
+            `visual-` task.
+        memory: The most decoded bytes that `batches` keeps. Default: half of what the process may use.
     """
 
     def __init__(
@@ -48,7 +69,7 @@ class ChunkDataset(Dataset[Batch]):
         *,
         delay: int = 0,
         episodes: Collection[int] | None = None,
-        success: bool | None = True,
+        success: bool | Literal["auto"] | None = "auto",
         subtask: str | Collection[str] | None = None,
         mistake: bool | None = None,
         transitions: bool = False,
@@ -58,10 +79,13 @@ class ChunkDataset(Dataset[Batch]):
         if not isinstance(demos, Reader):
             raise UsageError(f"ChunkDataset takes what load_dataset returns, not a {type(demos).__name__}")
         features = demos.features
-        has_images = IMAGE_KEYS[0] in features
-        if images and not has_images:
-            raise DatasetError(f"{demos.root} has no images: add them with ocb-render")
-        self.demos, self.frames = demos, FrameReader(demos) if has_images and images is not False else None
+        images = demos.wants_images if images is None else images
+        if images and IMAGE_KEYS[0] not in features:
+            raise DatasetError(
+                f"{demos.root} lacks the images of some or all episodes, or was opened without them: "
+                "add them with ocb-render, or pass images=False"
+            )
+        self.demos, self.frames = demos, FrameReader(demos) if images else None
         if not self.frames and STATE not in features:
             raise DatasetError(f"{demos.root} has images and no state observations: ask for images")
         state_interval = features[STATE].interval if STATE in features else 1
@@ -73,6 +97,8 @@ class ChunkDataset(Dataset[Batch]):
                 f"observations are served every {stride} steps: a delay must be a multiple of that, "
                 "and transitions need states at every step (images=False)"
             )
+        if success == "auto":
+            success = None if transitions else True
         self.spans = select_spans(demos, stride, episodes=episodes, success=success, subtask=subtask, mistake=mistake)
         self.memory = usable_memory() // 2 if memory is None else memory
         require_within("memory", self.memory, 1)
@@ -95,7 +121,7 @@ class ChunkDataset(Dataset[Batch]):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """A DataLoader asks for a whole batch through this."""
-        batch = self.gather(torch.as_tensor(indices))
+        batch = self.gather(torch.as_tensor(indices, device="cpu"))
         return [
             dict(zip(batch, sample, strict=True))
             for sample in zip(*(rows.unbind() for rows in batch.values()), strict=True)
@@ -108,7 +134,7 @@ class ChunkDataset(Dataset[Batch]):
         """The samples with these indices, stacked."""
         if not -len(self) <= int(indices.min()) <= int(indices.max()) < len(self):
             raise IndexError(f"there are {len(self)} samples")
-        return self._gather(self._windows, indices % len(self))
+        return self._gather(self._windows, indices.cpu() % len(self))
 
     def batches(
         self,
@@ -126,10 +152,28 @@ class ChunkDataset(Dataset[Batch]):
         """
         order = serving_order(batch_size, seed, start, rank, world_size)
         require_within("world_size", order["world_size"], 1, len(self) if self._resident else len(self._bounds) - 1)
-        device = torch.device(device)
-        return in_batches(
-            self._epochs(device, order) if self._resident else self._pools(device, order), batch_size, device
-        )
+        features, device = self.demos.features, torch.device(device)
+        image_bytes = sum(features[key].row_bytes for key in IMAGE_KEYS) if self.frames else 0
+        state_size = features[STATE].shape[0] if STATE in features else 0
+        require_batch_fits(batch_size, self.shape.sample_bytes(state_size, image_bytes * (1 + DECODING_THREADS)))
+        runs = self._epochs(device, order) if self._resident else self._pools(device, order)
+        if not self.frames:
+            return in_batches(runs, batch_size, device)
+        return self._with_prefetched_images(in_batches(runs, batch_size, torch.device("cpu")), device)
+
+    def _with_prefetched_images(self, batches: Iterator[Batch], device: torch.device) -> Generator[Batch, None, None]:
+        """Decode the next batches' images in threads. For a GPU they are pinned, so that copying them never waits."""
+
+        def decode(batch: Batch) -> Batch:
+            batch = self._add_images(batch)
+            if device.type != "cuda":
+                return batch
+            with torch.cuda.device(device):  # or this thread would start a context on the first GPU
+                return {key: rows.pin_memory() for key, rows in batch.items()}
+
+        with contextlib.closing(prefetched(decode, batches, min(usable_cores(), DECODING_THREADS))) as decoded:
+            for batch in decoded:
+                yield {key: rows.to(device, non_blocking=True) for key, rows in batch.items()}
 
     def peek(self, batch_size: int, device: str | torch.device = "cpu", *, images: bool = True) -> Iterator[Batch]:
         """Random batches that are the same on every call and every rank, for statistics and validation."""
@@ -141,7 +185,7 @@ class ChunkDataset(Dataset[Batch]):
     def _epochs(self, device: torch.device, order: dict[str, int]) -> Iterator[Run]:
         windows = self._placed(self._windows, device)
         for samples in shuffled_epochs(len(self), **order):
-            yield functools.partial(self._gather, windows), samples.to(windows.ends.device)
+            yield windows.gather, samples.to(windows.ends.device)
 
     def _shuffled_pools(self, order: dict[str, int]) -> Iterator[tuple[np.ndarray, Tensor]]:
         sizes = np.add.reduceat(self.spans.samples, self._bounds[:-1])
@@ -150,16 +194,18 @@ class ChunkDataset(Dataset[Batch]):
     def _pools(self, device: torch.device, order: dict[str, int]) -> Iterator[Run]:
         for blocks, samples in self._shuffled_pools(order):
             windows = self._placed(self._decode_pool(blocks), device)
-            yield functools.partial(self._gather, windows), samples.to(windows.ends.device)
+            yield windows.gather, samples.to(windows.ends.device)
             del windows
 
     def _placed(self, windows: Windows, device: torch.device) -> Windows:
         return windows if self.frames else windows.near(device)
 
     def _gather(self, windows: Windows, samples: Tensor) -> Batch:
-        batch = windows.gather(samples)
+        return self._add_images(windows.gather(samples))
+
+    def _add_images(self, batch: Batch) -> Batch:
         if self.frames:
-            steps = windows.observed_steps(batch["frame_index"]).clamp(min=0).numpy()
+            steps = self.shape.observed_steps(batch["frame_index"]).clamp(min=0).numpy()
             for key in IMAGE_KEYS:
                 frames = torch.from_numpy(self.frames.read(key, batch["episode_index"].numpy()[:, None], steps))
                 batch[key] = frames if self.shape.history > 1 else frames[:, 0]

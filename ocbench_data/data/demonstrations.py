@@ -1,8 +1,7 @@
-"""Opening a dataset, from a folder or the Hub."""
+"""An opened dataset, as a sequence of episodes."""
 
 import operator
 import os
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,9 @@ DEFAULT_FOLDERS = ("data", "runs", "studies", "videos")
 
 class Demonstrations(Reader):
     """A sequence of episodes, with the tables `episodes` and `segments`."""
+
+    source: str
+    """Where it came from: "folder", "hub", or "built" for a canonical dataset that was generated into the cache."""
 
     def __getitem__(self, index: int) -> dict[str, "Tensor"]:
         """One episode: its arrays, time first, and its last state under `final.<key>`."""
@@ -41,29 +43,3 @@ def names_a_repo(source: str | os.PathLike[str]) -> bool:
     if path.exists() or path.parts[0] in DEFAULT_FOLDERS:
         return False
     return path.parts[0] == "ocbench" or not path.parent.is_dir()
-
-
-def load_dataset(
-    source: str | os.PathLike[str],
-    split: str = "train",
-    *,
-    episodes: int | None = None,
-    revision: str | None = None,
-    images: bool = True,
-) -> Demonstrations:
-    """Open the `train` or `val` split of a folder or a Hub repo.
-
-    `episodes` keeps only the first so many, and `images=False` leaves the images out. From the Hub,
-    only the files that are then needed are downloaded, at `revision`, into a cache that works offline.
-    """
-    if not isinstance(episodes, Integral | None):
-        raise UsageError("episodes is a count here: to pick episodes by index or by mask, give them to ChunkDataset")
-    if names_a_repo(source):
-        from ocbench_data.store.hub import download
-
-        root = download(str(source), split=split, episodes=episodes, revision=revision, images=images)
-    elif revision is not None:
-        raise UsageError(f"{source} is a folder, and only a Hub repo has revisions: leave revision out")
-    else:
-        root = Path(source).expanduser()
-    return Demonstrations(root, split, episodes, images=images)

@@ -1,7 +1,6 @@
 """The endless, seeded order in which samples are served."""
 
 import itertools
-import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 
 import numpy as np
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ocbench_data.data.windows import Batch
-from ocbench_data.errors import require_within
+from ocbench_data.errors import UsageError, require_within
+from ocbench_data.machine import launch_rank, usable_memory
 
 Run = tuple[Callable[[Tensor], Batch], Tensor]
 """A way to gather samples, and the samples to gather with it."""
@@ -20,7 +20,7 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, 
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         found = torch.distributed.get_rank(), torch.distributed.get_world_size()
     else:
-        found = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+        found = launch_rank()
     return found[0] if rank is None else rank, found[1] if world_size is None else world_size
 
 
@@ -33,6 +33,15 @@ def serving_order(batch_size: int, seed: int, start: int, rank: int | None, worl
     require_within("world_size", world_size, 1)
     require_within("rank", rank, 0, world_size - 1)
     return {"seed": seed, "rank": rank, "world_size": world_size, "skip": start * batch_size}
+
+
+def require_batch_fits(batch_size: int, sample_bytes: int) -> None:
+    """Refuse a batch that memory cannot hold, together with the next one and the pieces that it is joined from."""
+    if batch_size > (most := usable_memory() // (3 * sample_bytes)):
+        raise UsageError(
+            f"a batch of {batch_size:,} samples takes {batch_size * sample_bytes / 1e9:.1f} GB, which is too much "
+            f"for this machine's memory: choose a batch size below {most:,}"
+        )
 
 
 def shuffled_epochs(count: int, *, seed: int, rank: int, world_size: int, skip: int) -> Iterator[Tensor]:

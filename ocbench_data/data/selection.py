@@ -6,7 +6,7 @@ import numpy as np
 
 from ocbench_data.data.windows import Spans
 from ocbench_data.errors import DatasetError, UsageError
-from ocbench_data.store.reader import Reader
+from ocbench_data.store.reader import INDEX_NAME, Reader
 
 
 def select_spans(
@@ -18,17 +18,10 @@ def select_spans(
     subtask: str | Collection[str] | None,
     mistake: bool | None,
 ) -> Spans:
-    """The steps that are multiples of `stride` and pass every filter that is not None."""
-    keep = np.ones(len(demos), bool)
-    if episodes is not None:
-        chosen = np.array(list(episodes) if isinstance(episodes, Iterable) else [])
-        if chosen.dtype == bool and chosen.shape == keep.shape:
-            chosen = np.flatnonzero(chosen)
-        if chosen.dtype.kind not in "iu" or not chosen.size or chosen.min() < 0 or chosen.max() >= len(demos):
-            raise UsageError(f"episodes must be indices from 0 to {len(demos) - 1} or a mask of them, at least one")
-        keep = np.isin(np.arange(len(demos)), chosen)
+    """Return the steps that are multiples of `stride` and pass every filter that is not None."""
+    keep = np.ones(len(demos), bool) if episodes is None else _episode_mask(episodes, len(demos))
     if success is not None and not demos.task.scored_by_return:
-        keep &= demos.episodes["success"].to_numpy() == success
+        keep &= demos.table("outcomes")["success"].to_numpy() == success
         if not keep.any():
             kind = "successful" if success else "failed"
             raise DatasetError(
@@ -37,7 +30,7 @@ def select_spans(
 
     episode, start, stop = np.arange(len(demos)), np.zeros(len(demos), int), demos.lengths
     if subtask is not None or mistake is not None:
-        segments = demos.segments
+        segments = demos.table("segments")
         if subtask is not None:
             names, known = {subtask} if isinstance(subtask, str) else set(subtask), set(segments["subtask"])
             if names - known:
@@ -46,9 +39,32 @@ def select_spans(
         if mistake is not None:
             segments = segments[segments["is_mistake"] == mistake]
         episode, start, stop = (segments[name].to_numpy() for name in ("episode_index", "start", "stop"))
+        # Join segments that follow each other, so that a chunk can run from one into the next.
+        follows = (episode[1:] == episode[:-1]) & (start[1:] == stop[:-1])
+        begins, ends = np.r_[True, ~follows][: len(start)], np.r_[~follows, True][: len(start)]
+        episode, start, stop = episode[begins], start[begins], stop[ends]
 
     first, end = -(-start // stride), -(-stop // stride)
     kept = keep[episode] & (end > first)
     if not kept.any():
         raise DatasetError(f"no step of {demos.root} passes the selection: loosen it")
-    return Spans(episode[kept], first[kept] * stride, (end - first)[kept])
+    return Spans(episode[kept], first[kept] * stride, (end - first)[kept], stop[kept])
+
+
+def _episode_mask(episodes: Collection[int], count: int) -> np.ndarray:
+    """Return which of `count` episodes are chosen by some indices, a mask, or a pandas mask in any order."""
+    import pandas as pd
+
+    if isinstance(episodes, pd.Series) and pd.api.types.is_bool_dtype(episodes):
+        if episodes.index.name not in (INDEX_NAME, "episode_index"):
+            raise UsageError(
+                "this mask has lost the index of demos.episodes, so its rows may be in any order: "
+                'pass table.loc[mask, "episode_index"], or mask.to_numpy() if row i is episode i'
+            )
+        episodes = episodes.index[episodes]
+    chosen = np.array(list(episodes) if isinstance(episodes, Iterable) else [])
+    if chosen.dtype == bool and chosen.shape == (count,):
+        chosen = np.flatnonzero(chosen)
+    if chosen.dtype.kind not in "iu" or not chosen.size or chosen.min() < 0 or chosen.max() >= count:
+        raise UsageError(f"episodes must be indices from 0 to {count - 1} or a mask of them, at least one")
+    return np.isin(np.arange(count), chosen)

@@ -4,7 +4,6 @@ The process that decodes them holds a lock on them for as long as it needs them,
 those that have mapped them keep their view. What a killed process leaves is swept up by the next.
 """
 
-import getpass
 import os
 import shutil
 import tempfile
@@ -16,14 +15,17 @@ import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ocbench_data.errors import UsageError
+from ocbench_data.locks import file_lock
 
 Layout = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 
 
 def scratch_folder() -> Path:
     """Under `OCBENCH_SCRATCH`, or else in the system's temporary folder."""
-    folder = Path(os.environ.get("OCBENCH_SCRATCH") or tempfile.gettempdir(), f"ocbench-data-{getpass.getuser()}")
+    folder = Path(os.environ.get("OCBENCH_SCRATCH") or tempfile.gettempdir(), f"ocbench-data-{os.getuid()}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise UsageError(f"{folder} belongs to another user: set OCBENCH_SCRATCH to a folder of your own")
     return folder
 
 
@@ -33,7 +35,7 @@ def shared_arrays(
     """Map the arrays called `name`. If no process has them, they are first written from consecutive `pieces`."""
     scratch = scratch_folder()
     folder, owner = scratch / name, None
-    with FileLock(scratch / "decoding.lock"):
+    with file_lock(scratch / "decoding.lock"):
         _sweep(scratch)
         if not folder.exists():
             need = sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in layout.values())

@@ -32,6 +32,14 @@ class Shape:
         for name, least in (("chunk_length", 1), ("history", 1), ("delay", 0)):
             require_within(name, getattr(self, name), least, LONGEST_WINDOW)
 
+    def observed_steps(self, step: Tensor) -> Tensor:
+        """Return the (batch, history) steps that samples look at, oldest first. Some may be negative."""
+        return step[:, None] - (self.delay + self.stride * torch.arange(self.history - 1, -1, -1, device=step.device))
+
+    def sample_bytes(self, state_size: int, image_bytes: int = 0) -> int:
+        """Return about how large a sample is, given the entries of a state and the bytes of one step's images."""
+        return self.history * (4 * state_size * (1 + self.transitions) + image_bytes) + self.chunk_length * 33 + 16
+
 
 class Spans(NamedTuple):
     """Runs of samples: `samples` of them from step `start` of an episode. Sorted by episode."""
@@ -39,6 +47,8 @@ class Spans(NamedTuple):
     episode: np.ndarray
     start: np.ndarray
     samples: np.ndarray
+    stop: np.ndarray
+    """The step at which the span's chunks are cut off: the episode's end, or the next step that is not selected."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,8 @@ class Windows:
     ends: Tensor
     """Per span, the number of the sample after its last."""
     table: Tensor
-    """Per span: the step of sample 0 if it ran that far back, and its episode's index, rank, length and first rows."""
+    """Shape (spans, 7). Columns: step offset, episode index, position among the loaded episodes, episode length, the
+    span's `stop`, first action row, first state row. Sample i starts at step `offset + i * stride`."""
 
     @classmethod
     def over(cls, shape: Shape, columns: Mapping[str, np.ndarray], spans: Spans, steps: np.ndarray) -> "Windows":
@@ -64,6 +75,7 @@ class Windows:
             spans.episode,
             rank,
             steps[rank],
+            spans.stop,
             (steps.cumsum() - steps)[rank],
             (states.cumsum() - states)[rank],
         ]
@@ -83,26 +95,19 @@ class Windows:
         columns = {key: column.to(device) for key, column in self.columns.items()}
         return replace(self, columns=columns, ends=self.ends.to(device), table=self.table.to(device))
 
-    def observed_steps(self, step: Tensor) -> Tensor:
-        """The (batch, history) steps that samples look at, oldest first. They are negative before the episode began."""
-        shape = self.shape
-        return step[:, None] - (
-            shape.delay + shape.stride * torch.arange(shape.history - 1, -1, -1, device=step.device)
-        )
-
     def gather(self, samples: Tensor) -> Batch:
-        """Past either end of an episode, the nearest row is repeated and marked as padding."""
+        """Return these samples. Before an episode and from a span's `stop`, the nearest row is repeated as padding."""
         shape = self.shape
         span = torch.searchsorted(self.ends, samples, right=True)
-        origin, episode, rank, length, first_step, first_state = self.table.index_select(0, span).unbind(1)
+        origin, episode, rank, length, stop, first_step, first_state = self.table.index_select(0, span).unbind(1)
         step = origin + samples * shape.stride
         batch = {"episode_index": episode, "frame_index": step}
 
-        first, last = first_step + step, first_step + length - 1
+        first, last = first_step + step, first_step + stop - 1
         ahead = torch.arange(shape.chunk_length, device=samples.device, dtype=torch.int32)
         batch |= {"action": self._chunks("action", first, last), "action_is_pad": ahead > (last - first).int()[:, None]}
 
-        seen = self.observed_steps(step)
+        seen = shape.observed_steps(step)
         if STATE in self.columns:
             states = self._take(STATE, first_state[:, None] + seen.clamp(min=0) // shape.state_interval)
             batch[STATE] = states if shape.history > 1 else states[:, 0]
@@ -110,7 +115,7 @@ class Windows:
             batch["observation_is_pad"] = seen < 0 if shape.history > 1 else seen[:, 0] < 0
 
         if shape.transitions:
-            later = seen + shape.chunk_length
+            later = torch.minimum(seen + shape.chunk_length, stop[:, None])
             states = self._take(STATE, first_state[:, None] + torch.minimum(later.clamp(min=0), length[:, None] - 1))
             states = torch.where((later >= length[:, None])[..., None], self._take(FINAL_STATE, rank[:, None]), states)
             done, truncated = (

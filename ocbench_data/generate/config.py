@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ocbench_data.demos.knobs import Knobs
-from ocbench_data.errors import UsageError, require_within
+from ocbench_data.errors import UsageError, require_integer, require_within
 from ocbench_data.tasks.catalogue import get_task
 
 MOST_EPISODES = 10**8
@@ -21,10 +21,10 @@ class ImageConfig:
     """Width and height of the images. Default: 224."""
 
     def __post_init__(self) -> None:
-        if self.image_interval is not None:
-            require_within("image_interval", self.image_interval, 1)
-        if self.resolution is not None:
-            require_within("resolution", self.resolution, 16, 1024)
+        for name, (least, most) in {"image_interval": (1, 10**6), "resolution": (16, 1024)}.items():
+            if (value := getattr(self, name)) is not None:
+                require_within(name, value, least, most)
+                object.__setattr__(self, name, require_integer(name, value))
 
     def bytes_per_step(self, chunk_length: int) -> float:
         """An estimate, for the disk: the three images compress to about a byte per pixel of one."""
@@ -68,6 +68,7 @@ class GenerationConfig:
         for name, (least, most) in (limits | {"seed": (0, 2**63 - 1)}).items():
             if (value := getattr(self, name)) is not None:
                 require_within(name, value, least, most)
+                object.__setattr__(self, name, require_integer(name, value))
 
     @property
     def root(self) -> Path:

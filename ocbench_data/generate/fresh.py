@@ -10,7 +10,14 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ocbench_data.data.order import in_batches, random_batches, rank_and_world_size, serving_order, shuffled_epochs
+from ocbench_data.data.order import (
+    in_batches,
+    random_batches,
+    rank_and_world_size,
+    require_batch_fits,
+    serving_order,
+    shuffled_epochs,
+)
 from ocbench_data.data.windows import STATE, Batch, Shape, Spans, Windows
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.config import GenerationConfig
@@ -20,6 +27,11 @@ from ocbench_data.outcome import Outcome
 from ocbench_data.tasks.simulation import column_names
 
 SAMPLES_PER_PULL = 256
+MOST_WORKERS = 1024
+"""Of a DataLoader."""
+ROUNDS_PER_PASS = 10**6
+"""Each pass of a DataLoader has so many rounds to itself, so that it never meets the episodes of another."""
+FIRST_ACTIONS = 10**6
 
 
 class FreshChunks(IterableDataset[Batch]):
@@ -46,12 +58,21 @@ class FreshChunks(IterableDataset[Batch]):
         self.shape = Shape(self.team.task.chunk_length if chunk_length is None else chunk_length, history)
         self.state_names = column_names(self.team.task)[STATE]
         self._present: tuple[range, Windows] | None = None
+        self._first_actions: np.ndarray | None = None
+        with torch.inference_mode(False):  # shared, because a DataLoader's workers count their passes in copies of us
+            self._passes = torch.zeros(MOST_WORKERS, dtype=torch.int32, device="cpu").share_memory_()
 
     def __iter__(self) -> Iterator[Batch]:
-        """Single samples, for a stock DataLoader. A round then lasts for 256 samples per `refresh_every`."""
+        """Yield single samples for a stock DataLoader, from new episodes on each pass.
+
+        A round then lasts for 256 times `refresh_every` samples.
+        """
         rank, world_size = rank_and_world_size(None, None)
         worker, workers = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
-        for batch in self.batches(SAMPLES_PER_PULL, rank=rank * workers + worker, world_size=world_size * workers):
+        start = int(self._passes[worker]) * ROUNDS_PER_PASS * self.refresh_every
+        self._passes[worker::workers] += 1  # together, the workers count the pass for any later number of workers
+        share = {"rank": rank * workers + worker, "world_size": world_size * workers}
+        for batch in self.batches(SAMPLES_PER_PULL, "cpu", start=start, **share):
             yield from ({key: rows[i] for key, rows in batch.items()} for i in range(SAMPLES_PER_PULL))
 
     def batches(
@@ -66,6 +87,7 @@ class FreshChunks(IterableDataset[Batch]):
     ) -> Generator[Batch, None, None]:
         """Endless shuffled batches. `start` skips so many, without generating their rounds."""
         order = serving_order(batch_size, seed, start, rank, world_size)
+        require_batch_fits(batch_size, self.shape.sample_bytes(len(self.state_names)))
         require_within("episodes of a round", self.episodes, order["world_size"])
         first, skip = divmod(start, self.refresh_every)
         rounds = (self._share(number, order["rank"], order["world_size"]) for number in itertools.count(first))
@@ -97,6 +119,17 @@ class FreshChunks(IterableDataset[Batch]):
         windows = self._present[1]
         return random_batches(windows.gather, len(windows), batch_size, device)
 
+    def first_actions(self) -> np.ndarray:
+        """Return the (steps, 7) actions of this rank's first round, failures included, to fit a normalisation on.
+
+        They are those of its first episodes, up to about a million steps.
+        """
+        if self._first_actions is None:
+            self._present = None
+            self._present = self._generate(self._share(0, *rank_and_world_size(None, None)), threading.Event())
+        assert self._first_actions is not None
+        return self._first_actions
+
     def _share(self, number: int, rank: int, world_size: int) -> range:
         return range(number * self.episodes, (number + 1) * self.episodes)[rank::world_size]
 
@@ -108,16 +141,21 @@ class FreshChunks(IterableDataset[Batch]):
             if stop.is_set() or not threading.main_thread().is_alive():
                 raise InterruptedError("the batches are no longer wanted")
 
-        kept = {
-            ticket.episode: (episode.states[STATE][:-1].copy(), episode.action.copy())
-            for ticket, episode in self.team.run((Ticket("fresh", index) for index in indices), check)
-            if episode.outcome in (Outcome.SUCCESS, Outcome.COMPLETE)
-        }
+        is_first = indices == self._share(0, *rank_and_world_size(None, None))
+        sampled = indices[: max(1, FIRST_ACTIONS // self.team.task.usual_length) * is_first]
+        kept, actions = {}, {}
+        for ticket, episode in self.team.run((Ticket("fresh", index) for index in indices), check):
+            if ticket.episode in sampled:
+                actions[ticket.episode] = episode.action.copy()
+            if episode.outcome in (Outcome.SUCCESS, Outcome.COMPLETE):
+                kept[ticket.episode] = episode.states[STATE][:-1].copy(), episode.action.copy()
+        if actions:
+            self._first_actions = np.concatenate([actions[index] for index in sampled])
         if not kept:
             raise UsageError(f"none of {len(indices)} fresh episodes was successful: ask for more episodes a round")
         order = sorted(kept)
         lengths = np.array([len(kept[index][1]) for index in order])
         columns = {key: np.concatenate([kept[index][i] for index in order]) for i, key in enumerate((STATE, "action"))}
         return indices, Windows.over(
-            self.shape, columns, Spans(np.array(order), np.zeros_like(lengths), lengths), lengths
+            self.shape, columns, Spans(np.array(order), np.zeros_like(lengths), lengths, lengths), lengths
         )

@@ -1,12 +1,12 @@
-"""Adding images to a dataset, drawn from its stored states. It is resumable, and ranks share the parts."""
+"""Adding images to a dataset, drawn from its stored states. It resumes, and ranks share the parts."""
 
 import contextlib
 import functools
+import itertools
 import queue
 import shutil
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +16,27 @@ from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.stream import place_workers
 from ocbench_data.generate.workers import start_workers
-from ocbench_data.store.arrays import FRAMES_PER_SHARD, create_array, create_group
+from ocbench_data.locks import try_lock
+from ocbench_data.machine import usable_cores
+from ocbench_data.prefetch import prefetched
+from ocbench_data.store import arrays
 from ocbench_data.store.files import disk_shortage
-from ocbench_data.store.manifest import IMAGE_KEYS, Feature, Manifest, Part
+from ocbench_data.store.manifest import IMAGE_KEYS, Feature, Manifest, Part, json_digest
 from ocbench_data.store.parts import seal
 from ocbench_data.store.reader import Reader
-from ocbench_data.store.writer import STAGING, dataset_lock, install, try_lock
+from ocbench_data.store.writer import STAGING, dataset_lock, install, naming
 from ocbench_data.tasks.catalogue import get_task
 from ocbench_data.view.stage import DRAWN_FIELDS
 
 FRAME_STEP = "frame_index"
 """The array beside the images that gives each one's step within its episode."""
+CPU_PIXELS, GPU_PIXELS = 8 * 224**2, 256 * 224**2
+"""How much a worker is asked to draw at once, per camera."""
+MOST_ENCODERS = 12
+"""Threads that compress what a GPU draws."""
 
-Draw = Callable[[dict[str, np.ndarray]], np.ndarray]
+States = dict[str, np.ndarray]
+Draw = Callable[[States], np.ndarray]
 
 
 def declare_images(root: Path, config: ImageConfig) -> Feature:
@@ -53,97 +61,145 @@ def declare_images(root: Path, config: ImageConfig) -> Feature:
     return feature
 
 
-def _painter(task: str, resolution: int, device: str) -> Draw:
-    from ocbench_data.view.cameras import Cameras  # MuJoCo Warp is slow to import, and only the painters need it
+def _cameras(task: str, frames: int, resolution: int, device: str) -> Draw:
+    from ocbench_data.view.cameras import Cameras  # MuJoCo Warp is slow to import, and only the workers need it
 
-    return Cameras(get_task(task), FRAMES_PER_SHARD, resolution, device).draw
+    return Cameras(get_task(task), frames, resolution, device).draw
 
 
-def add_images(root: Path, config: ImageConfig, *, device: str | None = None, workers: int | None = None) -> int:
-    """Draw the images of every part that lacks them. Returns how many were drawn here."""
-    manifest = Manifest.load(root)
+class Renderer:
+    """Draws states in workers, and compresses the images in threads while the workers go on drawing."""
+
+    def __init__(self, workers: Iterable[Draw], frames_per_call: int, threads: int) -> None:
+        self.frames_per_call, self.threads = frames_per_call, threads
+        self._idle: queue.SimpleQueue[Draw] = queue.SimpleQueue()
+        for worker in workers:
+            self._idle.put(worker)
+
+    def encoded(self, states: States) -> Iterator[list[bytes]]:
+        """Yield, for each of some states, the stored form of its three images."""
+        firsts = range(0, len(states["qpos"]), self.frames_per_call)
+        batches = ({name: rows[i : i + self.frames_per_call] for name, rows in states.items()} for i in firsts)
+        with contextlib.closing(prefetched(self._draw_and_encode, batches, self.threads)) as results:
+            yield from itertools.chain.from_iterable(results)
+
+    def _draw_and_encode(self, states: States) -> list[list[bytes]]:
+        draw = self._idle.get()
+        try:
+            images = draw(states)
+        finally:
+            self._idle.put(draw)
+        return [[arrays.encode_image(image) for image in views] for views in images]
+
+
+def add_images(
+    root: Path,
+    config: ImageConfig,
+    *,
+    device: str | None = None,
+    workers: int | None = None,
+    episodes: Mapping[str, int] | None = None,
+) -> int:
+    """Draw the images of the parts that lack them, and return how many were drawn by this process.
+
+    With `episodes`, only the parts that hold the first so many of each split are drawn.
+    """
+
+    def bare_parts() -> list[Part]:
+        parts = (part for part in Manifest.load(root).parts if not part.has_group("images"))
+        return [part for part in parts if episodes is None or part.first_episode < episodes[part.split]]
+
+    task, parts = Manifest.load(root).task, bare_parts()
     _, device, workers = place_workers("warp", device, workers)
-    steps = sum(part.steps for part in _bare(manifest))
-    if shortage := disk_shortage(root, config.bytes_per_step(manifest.task.chunk_length) * steps):
+    if shortage := disk_shortage(root, config.bytes_per_step(task.chunk_length) * sum(part.steps for part in parts)):
         raise UsageError(shortage)
     feature = declare_images(root, config)
-    total = sum(part.steps // feature.interval + part.episodes for part in _bare(manifest)) * len(IMAGE_KEYS)
-    if not total:
+    if not parts:
         return 0
+    total = sum(part.steps // feature.interval + part.episodes * 3 // 2 for part in parts) * len(IMAGE_KEYS)
+    frames = max(1, (CPU_PIXELS if device == "cpu" else GPU_PIXELS) // max(224, feature.shape[0]) ** 2)
+    encoders = 1 if device == "cpu" else min(usable_cores(), MOST_ENCODERS)
+    drawn = 0
     with contextlib.ExitStack() as stack:
         bar = stack.enter_context(tqdm(total=total, unit=" images", unit_scale=True, leave=False, disable=None))
-        threads = stack.enter_context(ThreadPoolExecutor(workers))
-        idle: queue.SimpleQueue[Draw] = queue.SimpleQueue()
-        for painter in start_workers(
-            stack, functools.partial(_painter, manifest.task.name, feature.shape[0], device), workers
-        ):
-            idle.put(painter)
-        drawn = 0
-
-        def draw_some(states: dict[str, np.ndarray]) -> np.ndarray:
-            painter = idle.get()
-            try:
-                return painter(states)
-            finally:
-                idle.put(painter)
-
-        def draw(states: dict[str, np.ndarray]) -> np.ndarray:
-            nonlocal drawn
-            count = len(states["qpos"])
-            shares = np.array_split(np.arange(count), min(count, workers))
-            images = np.concatenate(
-                list(threads.map(draw_some, ({k: v[rows] for k, v in states.items()} for rows in shares)))
-            )
-            drawn += count * len(IMAGE_KEYS)
-            bar.update(count * len(IMAGE_KEYS))
-            return images
-
-        while parts := _bare(Manifest.load(root)):
-            if not sum(_illustrate(root, part, draw) for part in parts):
+        build = functools.partial(_cameras, task.name, frames, feature.shape[0], device)
+        renderer = Renderer(start_workers(stack, build, workers), frames, workers + encoders)
+        while parts := bare_parts():
+            counts = [illustrate(root, part, renderer, bar) for part in parts]
+            drawn += sum(counts)
+            if not any(counts):
                 time.sleep(0.2)  # others are drawing the rest
     return drawn
 
 
-def _bare(manifest: Manifest) -> list[Part]:
-    return [part for part in manifest.parts if not part.has_group("images")]
+def illustrate(root: Path, part: Part, renderer: Renderer, bar: tqdm) -> int:
+    """Draw one part's images unless another process is doing so, and return how many were drawn.
 
-
-def _illustrate(root: Path, part: Part, draw: Draw) -> bool:
-    """Draw one part's images, unless someone else is doing so."""
-    if not (lock := try_lock(root, f"images-{part.number}")):
-        return False
-    folder = root / STAGING / f"images-{part.number}"
+    Each shard stays under `.staging/` from the moment that it is whole, so an interrupted run loses only one.
+    """
+    lock_path = root / STAGING / f"images-{part.number}.lock"
+    if not (lock := try_lock(lock_path)):
+        return 0
     try:
         reader = Reader(root, part.split, images=False)
         if reader.manifest.parts[part.number].has_group("images"):
-            return True
-        _write(folder, reader, part, draw)
-        files = seal(folder)
+            return 0
+        # Named after all that the images depend on, so that shards left by other settings are never taken up.
+        content = json_digest([part.files_without_images, reader.manifest.features[IMAGE_KEYS[0]]])
+        folder = root / STAGING / f"images-{part.number}-{content[:16]}"
+        for other in set(folder.parent.glob(f"images-{part.number}-*")) - {folder}:
+            shutil.rmtree(other)
+        with naming(folder):
+            drawn = _write_group(folder / "images.zarr", reader, part, renderer, bar)
+            files = seal(folder)
         with dataset_lock(root):
             manifest = Manifest.load(root)
-            install(root, folder, manifest.parts[part.number], files)
-            manifest.save(root)
+            install(root, folder, manifest, manifest.parts[part.number], files)
+        lock_path.unlink()  # whoever takes the lock from now on finds the images there
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
         lock.release()
-    return True
+    return drawn
 
 
-def _write(folder: Path, reader: Reader, part: Part, draw: Draw) -> None:
-    feature, group = reader.manifest.features[IMAGE_KEYS[0]], create_group(folder / "images.zarr")
-    episodes = part.first_episode, part.first_episode + part.episodes
-    steps = np.concatenate([np.arange(length) for length in reader.lengths[slice(*episodes)]])
-    recorded = steps % feature.interval == 0
-    create_array(group, FRAME_STEP, Feature("int32", []), int(recorded.sum()))[:] = steps[recorded]
-    for prefix, rows in {"": recorded, **({"final/": slice(None)} if feature.final else {})}.items():
-        states = {
-            name: reader.read(name, *episodes, final=bool(prefix))[rows]
-            for name in DRAWN_FIELDS
-            if name in reader.features
-        }
-        arrays = [create_array(group, prefix + key, feature, len(states["qpos"])) for key in IMAGE_KEYS]
-        for first in range(0, len(states["qpos"]), FRAMES_PER_SHARD):
-            shard = slice(first, first + FRAMES_PER_SHARD)
-            images = draw({name: values[shard] for name, values in states.items()})
-            for camera, array in enumerate(arrays):
-                array[shard] = images[:, camera]
+def _write_group(group: Path, reader: Reader, part: Part, renderer: Renderer, bar: tqdm) -> int:
+    feature, episodes = (
+        reader.manifest.features[IMAGE_KEYS[0]],
+        (part.first_episode, part.first_episode + part.episodes),
+    )
+    names = [name for name in DRAWN_FIELDS if name in reader.features]
+    frame_steps = arrays.array_writer(group / FRAME_STEP, Feature("int32", []))
+    blocks = []
+    for block in reader.blocks(*episodes):
+        steps = np.concatenate([np.arange(length) for length in reader.lengths[slice(*block)]])
+        recorded = steps % feature.interval == 0
+        frame_steps.append(steps[recorded])
+        blocks.append({name: reader.read(name, *block)[recorded] for name in names})
+    frame_steps.finish()
+    states = {name: np.concatenate([block[name] for block in blocks]) for name in names}
+    drawn = _write_images(group, feature, states, renderer, bar)
+    if feature.final:
+        finals = {name: reader.read(name, *episodes, final=True) for name in names}
+        drawn += _write_images(group / "final", feature, finals, renderer, bar)
+    return drawn
+
+
+def _write_images(group: Path, feature: Feature, states: States, renderer: Renderer, bar: tqdm) -> int:
+    """Write an array for each camera, after the shards that an interrupted run has finished."""
+    count, size = len(states["qpos"]), arrays.frames_per_shard(feature)
+    shards = range(-(-count // size))
+    last_camera = group / IMAGE_KEYS[-1]
+    done = next(
+        (shard for shard in shards if not (last_camera / arrays.shard_name(feature, shard)).exists()), len(shards)
+    )
+    frames = renderer.encoded({name: rows[done * size :] for name, rows in states.items()})
+    for shard in shards[done:]:
+        chunks = []
+        for views in itertools.islice(frames, size):
+            chunks.append(views)
+            bar.update(len(views))
+        for camera, key in enumerate(IMAGE_KEYS):
+            arrays.write_image_shard(group / key, feature, shard, [views[camera] for views in chunks])
+    arrays.write_group(group)
+    for key in IMAGE_KEYS:
+        arrays.write_array_metadata(group / key, feature, count)
+    return max(0, count - done * size) * len(IMAGE_KEYS)

@@ -1,52 +1,37 @@
 """Generating a dataset: claim parts, have their episodes made, write them, and repeat until it is whole."""
 
+import contextlib
+import functools
 import itertools
-import os
 import sys
-import time
+import threading
+from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from concurrent.futures import Future, wait
 from pathlib import Path
 
 import warp as wp
-from filelock import BaseFileLock
 
 from ocbench_data.demos.strategy import complete_knobs
 from ocbench_data.errors import DatasetError, UsageError
+from ocbench_data.generate.claims import Claim
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.generate.progress import Progress
-from ocbench_data.generate.recipe import REVISION, blank_manifest
+from ocbench_data.generate.recipe import REVISION, blank_manifest, recipe_differences
+from ocbench_data.generate.sizes import estimated_bytes, part_ends
 from ocbench_data.generate.stream import Team, Ticket, place_workers
-from ocbench_data.store.episode import Episode
+from ocbench_data.interrupts import deferred_interrupts
+from ocbench_data.machine import launch_rank, local_ranks, usable_memory
+from ocbench_data.store.export import describe_dataset
 from ocbench_data.store.files import disk_shortage
 from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest
-from ocbench_data.store.parts import LARGEST_PART
-from ocbench_data.store.writer import Writer, describe_dataset
+from ocbench_data.store.writer import Writer
 from ocbench_data.tasks.catalogue import get_task
+from ocbench_data.tasks.simulation import column_names
 
 CPU_WORLDS, GPU_WORLDS = 32, 8192
-GPU_REELS = 2**33
-"""Bytes of host memory for the episodes that are under way on a GPU."""
-SHORTEST_PART = 3000
-"""Simulated seconds. Each part costs about 70 ms to write, however small it is."""
-WRITING_THREADS = 3
-COMPRESSION = 0.4
-"""Stored bytes per raw byte, on the low side, for the estimate of disk space."""
-
-
-@dataclass
-class _Claim:
-    """A part that this process is making."""
-
-    split: str
-    episodes: range
-    lock: BaseFileLock
-    made: dict[int, Episode] = field(default_factory=dict)
-
-
-def step_bytes(manifest: Manifest) -> int:
-    return sum(feature.row_bytes for feature in manifest.features.values() if feature.group == "part")
+EPISODES_PER_WORLD = 3
+"""In the host's memory: one under way, one that waits for an earlier episode, and one that is being written."""
 
 
 def plan_team(config: GenerationConfig, episodes: int) -> Team:
@@ -54,30 +39,42 @@ def plan_team(config: GenerationConfig, episodes: int) -> Team:
     task = get_task(config.task)
     knobs = complete_knobs(task, config.knobs)
     backend, device, workers = place_workers(config.backend, config.device, config.workers)
-    share = max(1, -(-episodes // int(os.environ.get("WORLD_SIZE", "1"))))
+    share = max(1, -(-episodes // launch_rank()[1]))
     workers = min(workers, share)
-    worlds = CPU_WORLDS
-    if device != "cpu":
-        worlds = min(GPU_WORLDS, GPU_REELS // (task.step_limit * step_bytes(blank_manifest(task, knobs, 0, backend))))
-    return Team(task, knobs, config.seed, backend, device, workers, min(config.worlds or worlds, -(-share // workers)))
+    episode_bytes = 4 * sum(map(len, column_names(task).values())) * task.step_limit
+    most_worlds = max(1, usable_memory() // (local_ranks() * workers * EPISODES_PER_WORLD * episode_bytes))
+    usual_worlds = CPU_WORLDS if device == "cpu" else GPU_WORLDS
+    worlds = min(config.worlds or min(usual_worlds, most_worlds), -(-share // workers))
+    if worlds > most_worlds:
+        raise UsageError(
+            f"the episodes of {worlds:,} worlds in each of {workers} workers would not fit in "
+            f"{usable_memory() / 1e9:.1f} GB of memory: choose --worlds {most_worlds} or fewer"
+        )
+    return Team(task, knobs, config.seed, backend, device, workers, worlds)
 
 
 def generate_dataset(config: GenerationConfig) -> int:
-    """Make, resume or extend a dataset, with any process that runs the same config. Returns the steps made here."""
+    """Make, resume or extend a dataset, together with any process that runs the same config.
+
+    Returns the number of steps made by this process. On Ctrl-C or SIGTERM, every finished episode is saved first.
+    """
     team = plan_team(config, sum(config.wanted.values()))
     blank = blank_manifest(team.task, team.knobs, config.seed, team.backend)
     stored = Manifest.load(config.root) if (config.root / MANIFEST).exists() else blank
-    _check_revision(config, stored, blank)
+    _check_recipe(config, stored, blank)
     _check_disk(config, stored)
-    writer = Writer(config.root, blank)
+    blank.recipe, steps = stored.recipe, 0
+    writer = Writer(config.root, blank, config.wanted) if stored.missing(config.wanted) else None
     if team.task.visual:
         from ocbench_data.generate.images import add_images, declare_images
 
         declare_images(config.root, config.images)
-    _warn_if_cold(team)
-    steps = _Job(config, writer).run()
+    if writer:
+        _warn_if_cold(team)
+        with deferred_interrupts() as stop:
+            steps = _Job(config, writer, stop).run()
     if team.task.visual:
-        add_images(config.root, config.images, device=config.device, workers=config.workers)
+        add_images(config.root, config.images, device=config.device, workers=config.workers, episodes=config.wanted)
     describe_dataset(config.root)
     return steps
 
@@ -88,82 +85,81 @@ def _warn_if_cold(team: Team) -> None:
         print(f"compiling the {team.task.family} kernels; later runs will find them cached", file=sys.stderr)
 
 
-def _check_revision(config: GenerationConfig, stored: Manifest, blank: Manifest) -> None:
-    """A dataset of another revision of the simulator is accepted if it lacks no episode."""
-    revision = stored.recipe.get("revision", REVISION)
-    if revision != REVISION and stored.missing(config.wanted):
+def _check_recipe(config: GenerationConfig, stored: Manifest, blank: Manifest) -> None:
+    """Refuse a folder that holds other episodes than those asked for.
+
+    If it lacks none, it may come from another revision of the simulator, and from either back end unless one was named.
+    """
+    revision, is_whole = stored.recipe.get("revision", REVISION), not stored.missing(config.wanted)
+    ignored = ["revision", *["backend"] * (is_whole and config.backend == "auto")]
+    if changes := recipe_differences(stored, blank, ignored):
+        raise DatasetError(f"{config.root} was made with {'; '.join(changes)}: repeat that, or choose another --out")
+    if revision != REVISION and not is_whole:
         raise DatasetError(
             f"{config.root} comes from revision {revision} of the simulator and this is {REVISION}, "
             "so it can be read but not extended: choose another --out"
         )
-    blank.recipe["revision"] = revision
 
 
 def _check_disk(config: GenerationConfig, stored: Manifest) -> None:
-    task = get_task(config.task)
-    need = stored.missing(config.wanted) * COMPRESSION * step_bytes(stored)
-    if task.visual:
-        bare = sum(config.wanted.values()) - sum(part.episodes for part in stored.parts if part.has_group("images"))
-        need += bare * config.images.bytes_per_step(task.chunk_length)
-    if shortage := disk_shortage(config.root, need * task.usual_length):
-        if task.visual:  # images are drawn last, so a run that is cut short would have none
+    if shortage := disk_shortage(config.root, estimated_bytes(config, stored)):
+        if get_task(config.task).visual:  # images are drawn last, so a run that is cut short would have none
             raise UsageError(shortage)
         print(f"warning: {shortage}. Going on, because whatever is finished can be used", file=sys.stderr)
 
 
 class _Job:
-    def __init__(self, config: GenerationConfig, writer: Writer) -> None:
-        self.config, self.writer, self.wanted = config, writer, config.wanted
-        self.claims: list[_Claim] = []
-        task = get_task(config.task)
-        largest = max(1, LARGEST_PART // (task.step_limit * step_bytes(writer.manifest)))
-        smallest = SHORTEST_PART * task.fps // task.usual_length
-        self.part_size = min(largest, max(-(-self.wanted["train"] // 8), smallest))
+    def __init__(self, config: GenerationConfig, writer: Writer, stop: threading.Event) -> None:
+        self.config, self.writer, self.stop = config, writer, stop
+        self.claims: list[Claim] = []
+        self.writes: deque[Future[None]] = deque()
 
     def run(self) -> int:
+        """Make this rank's share of the parts, then any that no other process is making. Returns the steps made."""
+        rank, ranks = launch_rank()
+        cut = functools.partial(part_ends, get_task(self.config.task), ranks=ranks)
+        planned = [(split, episodes) for split in SPLITS for episodes in self.writer.plan(split, cut)]
         with Progress(self.config, self.writer) as progress:
-            try:
-                while not self.writer.commit(self.wanted):
-                    tickets = self._tickets()
-                    if first := next(tickets, None):
-                        self._make(itertools.chain([first], tickets), progress)
-                    else:
-                        time.sleep(0.2)  # others are making the rest; if one dies, its parts come free
-            finally:
-                for claim in self.claims:
-                    claim.lock.release()
+            self._make(planned[rank::ranks], progress)
+            while not self.writer.commit() and not self.stop.wait(0.2):  # if another process dies, its parts come free
+                self._make(planned, progress)
         return progress.steps
 
-    def _tickets(self) -> Iterator[Ticket]:
-        """Claim parts one at a time, as their episodes are asked for."""
-        for split in SPLITS:
-            start, end = self.writer.manifest.episodes(split), self.wanted[split]
-            while start < end:
-                stop = min(end, (start // self.part_size + 1) * self.part_size)
-                if lock := self.writer.claim(split, start):
-                    self.claims.append(_Claim(split, range(start, stop), lock))
-                    yield from (Ticket(split, episode) for episode in range(start, stop))
-                start = stop
-
-    def _make(self, tickets: Iterator[Ticket], progress: Progress) -> None:
-        missing = self.writer.manifest.missing(self.wanted)
-        writing: list[Future[None]] = []
-        with ThreadPoolExecutor(WRITING_THREADS) as threads:
-            for ticket, episode in plan_team(self.config, missing).run(tickets, progress.simulated):
-                progress.finished(episode)
-                claim = next(c for c in self.claims if c.split == ticket.split and ticket.episode in c.episodes)
-                claim.made[ticket.episode] = episode
-                if len(claim.made) == len(claim.episodes):
-                    self.claims.remove(claim)
-                    writing.append(threads.submit(self._write, claim))
-                while writing and (writing[0].done() or len(writing) > WRITING_THREADS):
-                    writing.pop(0).result()
-            for future in writing:
-                future.result()
-
-    def _write(self, claim: _Claim) -> None:
+    def _make(self, planned: list[tuple[str, range]], progress: Progress) -> None:
         try:
-            self.writer.stage(claim.split, claim.episodes.start, [claim.made.pop(index) for index in claim.episodes])
-        finally:
-            claim.lock.release()
-        self.writer.commit(self.wanted)
+            tickets = self._tickets(planned)
+            if first := next(tickets, None):
+                team = plan_team(self.config, self.writer.manifest.missing(self.config.wanted))
+                episodes = team.run(itertools.chain([first], tickets), progress.simulated, self.stop)
+                with contextlib.closing(episodes):
+                    for ticket, episode in episodes:
+                        progress.finished(episode)
+                        claim = next(c for c in self.claims if c.split == ticket.split and ticket.episode in c.episodes)
+                        claim.waiting[ticket.episode] = episode
+                        self._write(claim)
+                        self._await_writes(team.workers * team.worlds)
+        finally:  # whatever has stopped the work, keep what is finished
+            self.writes += [claim.close() for claim in self.claims]
+            self.claims = []
+            wait(self.writes)
+        self._await_writes(0)
+
+    def _tickets(self, planned: list[tuple[str, range]]) -> Iterator[Ticket]:
+        """Claim parts one at a time, as their episodes are asked for."""
+        for split, episodes in planned:
+            if claimed := self.writer.claim(split, episodes):
+                self.claims.append(claim := Claim(self.writer, split, episodes, *claimed))
+                missing = [Ticket(split, index) for index in claim.episodes if index not in claim.waiting]
+                self._write(claim)
+                yield from missing
+
+    def _write(self, claim: Claim) -> None:
+        self.writes += claim.write_ready()
+        if claim.is_complete:
+            self.claims.remove(claim)
+            self.writes.append(claim.close())
+
+    def _await_writes(self, backlog: int) -> None:
+        """Raise the error of any write that has failed, and wait until at most `backlog` are under way."""
+        while self.writes and (self.writes[0].done() or len(self.writes) > backlog):
+            self.writes.popleft().result()

@@ -1,6 +1,5 @@
 """The progress bar of a generation."""
 
-import os
 import sys
 from types import TracebackType
 from typing import Self
@@ -8,6 +7,7 @@ from typing import Self
 from tqdm import tqdm
 
 from ocbench_data.generate.config import GenerationConfig
+from ocbench_data.machine import launch_rank
 from ocbench_data.store.episode import Episode
 from ocbench_data.store.writer import Writer
 from ocbench_data.tasks.catalogue import get_task
@@ -21,7 +21,8 @@ class Progress:
 
     def __init__(self, config: GenerationConfig, writer: Writer) -> None:
         missing = writer.manifest.missing(config.wanted)
-        self.share = -(-missing // int(os.environ.get("WORLD_SIZE", "1")))
+        self.rank, ranks = launch_rank()
+        self.share = -(-missing // ranks)
         self.usual_length = get_task(config.task).usual_length
         self.episodes = self.steps = 0
         self.bar: tqdm | None = None
@@ -36,7 +37,7 @@ class Progress:
                 leave=False,
                 mininterval=0.5 if sys.stderr.isatty() else 10,
                 maxinterval=60,
-                disable=os.environ.get("RANK", "0") != "0",
+                disable=self.rank != 0,
                 bar_format="{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left, {rate_fmt}{postfix}",
             )
             steps = 0

@@ -1,5 +1,7 @@
 """Describing a task and its demonstrator in the terms of the store."""
 
+import json
+from collections.abc import Collection
 from dataclasses import asdict, fields, replace
 
 import numpy as np
@@ -9,6 +11,7 @@ from ocbench_data.demos.knobs import Knobs
 from ocbench_data.demos.strategy import strategy_of
 from ocbench_data.store.manifest import Feature, Manifest, TaskInfo
 from ocbench_data.store.parts import STEP_FEATURES
+from ocbench_data.store.writer import differences
 from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.simulation import column_names
 
@@ -22,6 +25,7 @@ def task_info(task: Task) -> TaskInfo:
 
 
 def blank_manifest(task: Task, knobs: Knobs, seed: int, backend: str) -> Manifest:
+    """Return the manifest of a dataset that has no episodes yet."""
     features = {
         key: Feature("int8" if key == "button_states" else "float32", [len(names)], names, final=key != "action")
         for key, names in column_names(task).items()
@@ -33,4 +37,21 @@ def blank_manifest(task: Task, knobs: Knobs, seed: int, backend: str) -> Manifes
         for name, value in kind.columns(example).items()
     }
     recipe = {"revision": REVISION, "seed": seed, "backend": backend, "knobs": asdict(knobs)}
-    return Manifest(task_info(task), recipe, features | STEP_FEATURES, targets)
+    return Manifest(task_info(task), recipe, features | STEP_FEATURES, targets, visual=task.visual)
+
+
+def recipe_differences(stored: Manifest, asked: Manifest, ignored: Collection[str] = ()) -> list[str]:
+    """Return a phrase for each setting in which a stored dataset differs from the one asked for.
+
+    A knob that did not exist when the dataset was made counts as its default, which is always the earlier behaviour.
+    """
+    if "knobs" not in stored.recipe:
+        return ["ocb-import, not a demonstrator"]
+
+    def settings(manifest: Manifest) -> dict[str, object]:
+        recipe = manifest.recipe | {"knobs": asdict(Knobs()) | manifest.recipe["knobs"]}
+        return json.loads(json.dumps({name: value for name, value in recipe.items() if name not in ignored}))
+
+    if stored.task.name != asked.task.name:
+        return [f"task {stored.task.name}, not {asked.task.name}"]
+    return list(differences(settings(stored), settings(asked)))

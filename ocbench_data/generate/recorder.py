@@ -12,9 +12,15 @@ from ocbench_data.demos.knobs import Knobs
 from ocbench_data.generate.tape import TAPE_LENGTH, blank_tape, record
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.physics import Stage
+from ocbench_data.sim.state import field_types
 from ocbench_data.store.episode import Episode
 from ocbench_data.tasks.catalogue import Task
-from ocbench_data.tasks.simulation import Simulation, column_names
+from ocbench_data.tasks.simulation import Exchange, Simulation, column_names
+
+SHRINK_FACTOR = 3
+"""Near the end of a job, the warp back end drops its idle worlds once only one in so many is busy."""
+FEW_GPU_WORLDS = 512
+"""With so few, a GPU's step is taken to cost its kernel launches, which a smaller batch would not save."""
 
 
 class Harvest(NamedTuple):
@@ -33,37 +39,68 @@ class Recorder:
     """Call it with seeds, and again until nothing is pending. An episode depends on its seed alone."""
 
     def __init__(self, task: Task, knobs: Knobs, worlds: int, *, backend: str, device: str | None = None) -> None:
-        self.sim = sim = Simulation(
-            task, worlds, backend=backend, device=device, sleep=True, threaded=False, coverage=knobs.coverage
-        )
-        self.demonstrator = Demonstrator(sim, knobs, log_size=worlds * TAPE_LENGTH)
+        self.knobs = knobs
         self.widths = {key: len(names) for key, names in column_names(task).items()}
-        with wp.ScopedDevice(sim.device):
-            self.tape = tape = blank_tape(worlds, sum(self.widths.values()) + 1)
-        self.stages = [Stage(self.demonstrator.act), Stage(lambda: sim.launch(record, tape))]
-        self.step = sim.program(before=self.stages)
-        self.ahead = sim.backend == "warp"
+        self._build(task, worlds, backend, device)
+        self.ahead = self.sim.backend == "warp"
         """Whether the device plays the next length of tape while the host cuts the last."""
-
         self.waiting: list[int] = []
         self.pending = 0
-        self.reels = np.empty((worlds, task.step_limit + 1, tape.rows.shape[2]), np.float32)
-        self.filled = np.zeros(worlds, int)
+        self.reels = [self._blank_reel() for _ in range(worlds)]
+        """Per world, the (step limit + 1, columns) rows of its present episode, of which `filled` are written."""
+        self.filled = [0] * worlds
         self.segments: dict[int, list[np.void]] = defaultdict(list)
 
+    def _build(self, task: Task, worlds: int, backend: str, device: str | None) -> None:
+        self.sim = sim = Simulation(
+            task, worlds, backend=backend, device=device, threaded=False, coverage=self.knobs.coverage
+        )
+        self.demonstrator = Demonstrator(sim, self.knobs, log_size=worlds * TAPE_LENGTH)
+        with wp.ScopedDevice(sim.device):
+            self.tape = tape = blank_tape(worlds, sum(self.widths.values()) + 1)
+        self.copies = [  # a GPU writes to pinned memory by itself, several times faster than to any other
+            (wp.empty_like(array, device="cpu", pinned=sim.device != "cpu"), array)
+            for array in (tape.rows, tape.status, tape.seeds)
+        ]
+        self.stages = [Stage(self.demonstrator.act), Stage(lambda: sim.launch(record, tape))]
+        self.step = sim.program(before=self.stages)
+
+    def _blank_reel(self) -> np.ndarray:
+        return np.empty((self.sim.task.step_limit + 1, self.tape.rows.shape[2]), np.float32)
+
     def __call__(self, seeds: Sequence[int]) -> Harvest:
-        """Queue more episodes, and harvest a length of tape."""
+        """Queue more episodes, and harvest a length of tape. Give it all the seeds that it has room for."""
         self.waiting += seeds
         self.pending += len(seeds)
+        was_short_of_seeds = self.pending < self.sim.worlds
         if not self.ahead:
             self._play()
         rows, status, played = self._read()
         self.pending -= int((status > Outcome.RUNNING).sum())
-        if self.ahead and self.pending:
+        is_mostly_idle = was_short_of_seeds and 0 < SHRINK_FACTOR * self.pending <= self.sim.worlds
+        shrinks = self.ahead and is_mostly_idle and (self.sim.device == "cpu" or self.sim.worlds > FEW_GPU_WORLDS)
+        if self.ahead and self.pending and not shrinks:
             self._play()
-        # Ahead, seeds are asked for a tape early, and an idle world costs a full step.
+        episodes = self._episodes(rows, status, played)
+        if shrinks:
+            self._shrink()
+            self._play()
+        # The warp back end asks for seeds a tape early, so keep two episodes pending for each of its worlds.
         room = max(0, self.sim.worlds * (2 if self.ahead else 1) - self.pending)
-        return Harvest(self._episodes(rows, status, played), int((status == Outcome.RUNNING).sum()), self.pending, room)
+        return Harvest(episodes, int((status == Outcome.RUNNING).sum()), self.pending, room)
+
+    def _shrink(self) -> None:
+        """Move the unfinished episodes to a smaller simulation. On the warp back end, idle worlds cost a full step."""
+        sim, crew = self.sim, self.demonstrator.crew
+        state = sim.get_state()
+        kept = np.argsort(state["status"] == Outcome.IDLE, kind="stable")[: self.pending]
+        self._build(sim.task, len(kept), sim.backend, sim.device)
+        self.sim.set_state({name: rows[kept] for name, rows in state.items()})
+        for name in field_types(Exchange):
+            getattr(self.sim.io, name).assign(getattr(sim.io, name).numpy()[kept])
+        for name in ("minds", "plans", "counters"):
+            getattr(self.demonstrator.crew, name).assign(getattr(crew, name).numpy()[kept])
+        self.reels, self.filled = [self.reels[w] for w in kept], [self.filled[w] for w in kept]
 
     def _play(self) -> None:
         """On a GPU this returns at once."""
@@ -81,14 +118,16 @@ class Recorder:
         del self.waiting[: tape.queued.numpy().min()]
         for segment in self.demonstrator.take_segments():
             self.segments[int(segment["seed"])].append(segment)
-        copies = [wp.clone(array, "cpu").numpy() for array in (tape.rows, tape.status, tape.seeds)]
+        for copy, array in self.copies:
+            wp.copy(copy, array)
         tape.status.zero_()
         tape.queued.zero_()
-        return copies
+        wp.synchronize_device(self.sim.device)
+        return [copy.numpy() for copy, _ in self.copies]
 
     def _episodes(self, rows: np.ndarray, status: np.ndarray, played: np.ndarray) -> list[Episode]:
-        episodes, steady = [], (status == Outcome.RUNNING).all(axis=1)
-        for w in np.flatnonzero(status.any(axis=1)):
+        episodes, steady = [], (status == Outcome.RUNNING).all(axis=1).tolist()
+        for w in np.flatnonzero(status.any(axis=1)).tolist():
             if steady[w]:
                 self._wind(w, rows[w])
                 continue
@@ -100,14 +139,14 @@ class Recorder:
             self._wind(w, rows[w, start:][status[w, start:] != Outcome.IDLE])
         return episodes
 
-    def _wind(self, w: np.integer, rows: np.ndarray) -> None:
+    def _wind(self, w: int, rows: np.ndarray) -> None:
         start = self.filled[w]
         self.filled[w] += len(rows)
-        self.reels[w, start : start + len(rows)] = rows
+        self.reels[w][start : start + len(rows)] = rows
 
-    def _cut(self, w: np.integer, seed: int, outcome: Outcome) -> Episode:
-        reel = self.reels[w, : self.filled[w]].copy()
-        self.filled[w] = 0
+    def _cut(self, w: int, seed: int, outcome: Outcome) -> Episode:
+        reel = self.reels[w][: self.filled[w]]  # the episode keeps this memory, which saves a copy
+        self.reels[w], self.filled[w] = self._blank_reel(), 0
         *arrays, reward = np.split(reel, np.cumsum(list(self.widths.values())), axis=1)
         states, reward = dict(zip(self.widths, arrays, strict=True)), reward[1:, 0]
         segments = sorted(self.segments.pop(seed, []), key=lambda segment: segment["start"])

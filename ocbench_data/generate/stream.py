@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -53,9 +54,15 @@ class Team:
     """Whether even a single worker gets a process of its own."""
 
     def run(
-        self, tickets: Iterator[Ticket], on_steps: Callable[[int], object] = lambda _: None
-    ) -> Iterator[tuple[Ticket, Episode]]:
-        """Yield each ticket's episode, in the order in which they end. Invalid ones are drawn again."""
+        self,
+        tickets: Iterator[Ticket],
+        on_steps: Callable[[int], object] = lambda _: None,
+        stop: threading.Event | None = None,
+    ) -> Generator[tuple[Ticket, Episode], None, None]:
+        """Yield each ticket's episode, in the order in which they end. Invalid ones are drawn again.
+
+        `on_steps` is told of each batch of simulated steps. Once `stop` is set, the unfinished episodes are dropped.
+        """
         build = functools.partial(
             Recorder, self.task, self.knobs, self.worlds, backend=self.backend, device=self.device
         )
@@ -74,8 +81,8 @@ class Team:
                 threads.submit(recorder, issue(self.worlds)): recorder
                 for recorder in start_workers(stack, build, self.workers, apart=self.apart)
             }
-            while running:
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+            while running and not (stop and stop.is_set()):
+                for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
                     recorder, harvest, valid = running.pop(future), future.result(), []
                     for episode in harvest.episodes:
                         ticket = issued.pop(episode.seed or 0)

@@ -7,6 +7,7 @@ The workers are fresh interpreters that talk over their standard streams. So a u
 import contextlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import traceback
@@ -69,6 +70,7 @@ def start_workers(
 
 def _serve() -> None:
     spare_the_collector()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process, and the parent has work to save
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not get among the answers
     build, target = pickle.load(sys.stdin.buffer), None

@@ -6,22 +6,26 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from ocbench_data.store.manifest import SPLITS, Manifest
+from ocbench_data.store.card_text import read_card, updated_card
+from ocbench_data.store.files import write_atomically
+from ocbench_data.store.manifest import IMAGE_KEYS, SPLITS, Manifest
 from ocbench_data.store.summary import figures_table, summarise
 
-PREVIEW = "meta/preview.png"
+CARD, PREVIEW = "README.md", "meta/preview.png"
+NO_MIRROR = "data/run-ocb-export-to-write-the-steps.parquet"
+"""A file that never exists. `datasets` names it in its error."""
 
 
 def generation_command(manifest: Manifest) -> str:
     """The `ocb-gen` command that makes the same episodes."""
     recipe = manifest.recipe
     flags = {
-        "task": manifest.task.name,
+        "task": manifest.task_id,
         "episodes": manifest.episodes("train"),
         "val_episodes": manifest.episodes("val"),
     }
+    if manifest.visual and (images := manifest.features.get(IMAGE_KEYS[0])):
+        flags |= {"resolution": images.shape[0], "image_interval": images.interval}
     words = ["ocb-gen"]
     for name, value in (flags | {"seed": recipe["seed"], "backend": recipe["backend"]} | recipe["knobs"]).items():
         if value is not None and value is not False:
@@ -50,7 +54,10 @@ def _configs(manifest: Manifest) -> list[dict[str, Any]]:
         for name, paths in tables.items()
         if paths
     ]
-    configs[0]["default"] = True
+    if manifest.mirror:
+        configs[0]["default"] = True
+    else:  # `datasets.load_dataset` must fail, not give another table. It comes last, as the first must have files
+        configs.append({"config_name": "steps", "data_files": NO_MIRROR, "default": True})
     return configs
 
 
@@ -68,7 +75,8 @@ def _code(language: str, *lines: str) -> str:
     return "\n".join([f"```{language}", *(" ".join(line.split()) for line in lines), "```"])
 
 
-def dataset_card(root: Path, manifest: Manifest, repo: str | None) -> str:
+def write_card(root: Path, manifest: Manifest, repo: str | None) -> None:
+    """Write the card, or update the paragraphs that an earlier call wrote. What a user has added is kept."""
     task, source = manifest.task, json.dumps(repo or "path/to/this/folder")
     header = {
         "pretty_name": f"OCBench {task.name}",
@@ -77,28 +85,32 @@ def dataset_card(root: Path, manifest: Manifest, repo: str | None) -> str:
         "configs": _configs(manifest),
     }
     arrays = [[key, f.dtype, str(tuple(f.shape)), str(f.interval)] for key, f in manifest.features.items()]
-    origin = "Imported with `ocb-import` from shards in the format of the benchmark's authors."
-    if "knobs" in manifest.recipe:
-        origin = f"Made by a scripted demonstrator:\n\n{_code('bash', generation_command(manifest))}"
-    sections = [
-        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
-        f"# {_text(task.name)}",
-        f"{_text(task.goal)} A simulated UR5e is controlled at {task.fps:d} Hz for at most {task.step_limit:d} steps.",
-        f"![An episode through the front, side and wrist cameras]({PREVIEW})" * (root / PREVIEW).exists(),
-        _table(figures_table(summarise(root))),
-        "## Loading",
-        _code(
+    is_generated = "knobs" in manifest.recipe
+    versions = "; then ".join(", ".join(map(" ".join, used.items())) for used in manifest.versions)
+    paragraphs = {
+        "title": f"# {_text(task.name)}",
+        "goal": f"{_text(task.goal)} A simulated UR5e is controlled at {task.fps:d} Hz "
+        f"for at most {task.step_limit:d} steps.",
+        "preview": f"![An episode through the front, side and wrist cameras]({PREVIEW})" * (root / PREVIEW).exists(),
+        "figures": _table(figures_table(summarise(root, manifest))),
+        "unfinished": f"**Note:** {_text(manifest.unfinished)}." * bool(manifest.unfinished),
+        "loading": "## Loading",
+        "code": _code(
             "python",
             "from ocbench_data import ChunkDataset, load_dataset",
-            "",
             f"chunks = ChunkDataset(load_dataset({source}))",
         ),
-        "The arrays are Zarr v3 groups under `zarr/`. `datasets.load_dataset` reads the tables that the header lists"
+        "readers": "The arrays are Zarr v3 groups under `zarr/`. "
+        "`datasets.load_dataset` reads the tables that the header lists"
         + (", and `LeRobotDataset` reads the Parquet copy under `data/`." if manifest.mirror else "."),
-        _table([["array", "type", "row", "steps per row"], *arrays]),
-        "## Recipe",
-        origin,
-        'The benchmark is OCBench, from Seohong Park and Sergey Levine, "Behavioral Cloning Mystery" (2026). '
+        "arrays": _table([["array", "type", "row", "steps per row"], *arrays]),
+        "recipe": "## Recipe",
+        "origin": "Made by a scripted demonstrator:"
+        if is_generated
+        else "Imported with `ocb-import` from shards in the format of the benchmark's authors.",
+        "command": _code("bash", generation_command(manifest)) if is_generated else "",
+        "versions": f"Written with {_text(versions)}." * bool(versions),
+        "credit": 'The benchmark is OCBench, from Seohong Park and Sergey Levine, "Behavioral Cloning Mystery" (2026). '
         "This dataset was written by OCBench Data, an independent implementation.",
-    ]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    }
+    write_atomically(root / CARD, str(updated_card(read_card(root / CARD), header, paragraphs)).encode())

@@ -1,5 +1,7 @@
-"""The Parquet mirror, which `datasets` and LeRobot read."""
+"""The Parquet mirror, which `datasets` and LeRobot read, and the last step of every command that writes."""
 
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -7,51 +9,66 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
+from ocbench_data.store.card import CARD
 from ocbench_data.store.files import built_aside
-from ocbench_data.store.manifest import SPLITS, Checksum, Manifest, Part
-from ocbench_data.store.metadata import mirror_path, mirrored_features, write_metadata
+from ocbench_data.store.integrity import is_intact
+from ocbench_data.store.manifest import SPLITS, Checksum, Manifest
+from ocbench_data.store.metadata import DERIVED_FILES, mirror_path, mirrored_features, write_metadata
 from ocbench_data.store.reader import Reader, select_parts
 from ocbench_data.store.writer import dataset_lock
 
-ROW_GROUP = 2**16
-
 
 def export(root: Path, repo: str | None = None) -> Manifest:
-    """Write the mirror unless a sound one is there, and bring the card and LeRobot's metadata up to date."""
+    """Write whatever the mirror lacks or has damaged, and bring the card and LeRobot's metadata up to date."""
     select_parts(Manifest.load(root), "train", None)
     with dataset_lock(root):
         manifest = Manifest.load(root)
-        readers = {split: Reader(root, split, images=False) for split in filter(manifest.episodes, SPLITS)}
-        mirror, episodes, steps = {}, 0, 0
-        for position, part in enumerate(
-            tqdm(manifest.ordered_parts, "exporting", unit="part", leave=False, disable=None)
-        ):
-            name = mirror_path(position)
-            if (
-                name not in manifest.mirror
-                or not (root / name).exists()
-                or Checksum.of(root / name) != manifest.mirror[name]
-            ):
-                with built_aside(root / name) as draft:
-                    _write(draft, _steps(readers[part.split], part, episodes, steps))
-            mirror[name] = Checksum.of(root / name)
-            episodes, steps = episodes + part.episodes, steps + part.steps
-        manifest.mirror = mirror
-        manifest.save(root)
+        manifest.mirror = {name: stored for name, stored in manifest.mirror.items() if is_intact(root / name, stored)}
+        _complete_mirror(root, manifest)
         write_metadata(root, manifest, repo)
     return manifest
 
 
-def _steps(reader: Reader, part: Part, first_episode: int, first_step: int) -> pa.Table:
-    start, stop = part.first_episode, part.first_episode + part.episodes
-    lengths = reader.lengths[start:stop]
-    frame = np.arange(part.steps) - np.repeat(lengths.cumsum() - lengths, lengths)
+def describe_dataset(root: Path, *, mirror: bool = False) -> None:
+    """Bring the card and LeRobot's metadata up to date, and the mirror if there is one or `mirror` asks for it."""
+    if all((root / name).exists() for name in (*DERIVED_FILES, CARD)):  # every change to the parts removes the former
+        return
+    with dataset_lock(root):
+        manifest = Manifest.load(root)
+        if manifest.mirror or mirror:
+            _complete_mirror(root, manifest)
+        if manifest.episodes("train"):
+            write_metadata(root, manifest)
+
+
+def _complete_mirror(root: Path, manifest: Manifest) -> None:
+    readers = {
+        split: Reader(root, split, images=False, manifest=manifest) for split in filter(manifest.episodes, SPLITS)
+    }
+    mirror = {}
+    for position, part in enumerate(tqdm(manifest.ordered_parts, "exporting", unit="part", leave=False, disable=None)):
+        name = mirror_path(position)
+        if name not in manifest.mirror:
+            reader = readers[part.split]
+            earlier = [readers["train"]] if part.split == "val" else []  # LeRobot numbers both splits together
+            before = sum(map(len, earlier)), sum(int(other.lengths.sum()) for other in earlier)
+            blocks = reader.blocks(part.first_episode, part.first_episode + part.episodes)
+            _write(root / name, (_steps(reader, *block, *before) for block in blocks))
+        mirror[name] = manifest.mirror.get(name) or Checksum.of(root / name)
+    manifest.mirror = mirror
+
+
+def _steps(reader: Reader, start: int, stop: int, episodes_before: int, steps_before: int) -> pa.Table:
+    """Return LeRobot's rows for a range of episodes, in a split that comes after so many episodes and steps."""
+    lengths, offsets = reader.lengths[start:stop], reader.offsets("action")
+    step = np.arange(offsets[start], offsets[stop])
+    frame = step - np.repeat(offsets[start:stop], lengths)
     columns = {key: reader.read(key, start, stop) for key in mirrored_features(reader.manifest)} | {
         "timestamp": (frame / reader.task.fps).astype(np.float32),
         "frame_index": frame,
-        "episode_index": first_episode + np.repeat(np.arange(part.episodes), lengths),
-        "index": first_step + np.arange(part.steps),
-        "task_index": np.zeros(part.steps, np.int64),
+        "episode_index": episodes_before + np.repeat(np.arange(start, stop), lengths),
+        "index": steps_before + step,
+        "task_index": np.zeros(len(step), np.int64),
     }
     return pa.table(
         {
@@ -61,14 +78,15 @@ def _steps(reader: Reader, part: Part, first_episode: int, first_step: int) -> p
     )
 
 
-def _write(path: Path, table: pa.Table) -> None:
-    vectors = [f"{field.name}.list.element" for field in table.schema if pa.types.is_fixed_size_list(field.type)]
-    pq.write_table(
-        table,
-        path,
-        ROW_GROUP,
-        compression="zstd",
-        use_dictionary=False,
-        use_byte_stream_split=vectors,
-        write_page_checksum=True,
-    )
+def _write(path: Path, tables: Iterator[pa.Table]) -> None:
+    """Write a Parquet file with a row group for each table."""
+    first = next(tables)
+    vectors = [f"{field.name}.list.element" for field in first.schema if pa.types.is_fixed_size_list(field.type)]
+    options = {"use_dictionary": False, "use_byte_stream_split": vectors, "write_page_checksum": True}
+    with (
+        built_aside(path) as draft,
+        draft.open("wb") as file,
+        pq.ParquetWriter(file, first.schema, compression="zstd", **options) as writer,
+    ):
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)

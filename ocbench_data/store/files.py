@@ -54,6 +54,13 @@ def write_atomically(target: Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
+def download_remedy(path: Path) -> str | None:
+    """Return how to replace a damaged file if it is in the Hub's cache, and None if it is anywhere else."""
+    if any(folder.name == "snapshots" and folder.parent.name.startswith("datasets--") for folder in path.parents):
+        return f"delete {path.resolve()} and repeat the command, which downloads that file alone"
+    return None
+
+
 def foreign_files(folder: Path) -> list[Path]:
     """Return what a folder holds, apart from hidden files and what a volume or a file browser adds by itself."""
     if folder.exists() and not folder.is_dir():
@@ -61,12 +68,9 @@ def foreign_files(folder: Path) -> list[Path]:
     return [path for path in folder.glob("*") if not path.name.startswith(".") and path.name not in SYSTEM_FILES]
 
 
-def disk_shortage(folder: Path, need: float) -> str | None:
-    """What to tell the user if so many bytes will not fit in a folder, which need not exist yet."""
+def disk_shortage(folder: Path, need: float, remedy: str = "ask for less, or choose another disk") -> str | None:
+    """Return what to tell the user if so many bytes will not fit in a folder, which need not exist yet."""
     existing = next(filter(Path.exists, (folder, *folder.absolute().parents)))
     if need <= (free := shutil.disk_usage(existing).free):
         return None
-    return (
-        f"this needs about {need / 1e9:,.1f} GB and the disk of {existing} has {free / 1e9:,.1f} GB free: "
-        "ask for less, or choose a folder on another disk"
-    )
+    return f"this needs about {need / 1e9:,.1f} GB and the disk of {existing} has {free / 1e9:,.1f} GB free: {remedy}"

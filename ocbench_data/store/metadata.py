@@ -4,15 +4,15 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from ocbench_data.store import statistics
-from ocbench_data.store.card import dataset_card
+from ocbench_data.store.card import write_card
 from ocbench_data.store.files import write_atomically
-from ocbench_data.store.manifest import SPLITS, Feature, Manifest
-from ocbench_data.store.reader import read_table
+from ocbench_data.store.integrity import read_outcomes, read_table
+from ocbench_data.store.manifest import SPLITS, Checksum, Feature, Manifest
+from ocbench_data.store.statistics import Sketch
 
-INFO, STATS, TASKS, CARD = "meta/info.json", "meta/stats.json", "meta/tasks.parquet", "README.md"
+INFO, STATS, TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
 EPISODES = "meta/episodes/chunk-000/file-000.parquet"
 DERIVED_FILES = (INFO, STATS, TASKS, EPISODES)
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -37,9 +37,14 @@ def mirror_path(position: int) -> str:
 
 
 def write_metadata(root: Path, manifest: Manifest, repo: str | None = None) -> None:
-    """Call it with the dataset's lock held. The card's examples name `repo` if there is one."""
+    """Write LeRobot's metadata and the card, and save the manifest with the former's checksums.
+
+    Call it with the dataset's lock held. The card's examples name `repo` if there is one.
+    """
+    import pandas as pd
+
     parts = manifest.ordered_parts
-    lengths = np.concatenate([read_table(root, part, "outcomes")["length"].to_numpy() for part in parts])
+    lengths = read_outcomes(root, parts)["length"].to_numpy()
     position = np.repeat(np.arange(len(parts)), [part.episodes for part in parts])
     episodes = pd.DataFrame(
         {
@@ -73,13 +78,16 @@ def write_metadata(root: Path, manifest: Manifest, repo: str | None = None) -> N
             for key, feature in (mirrored_features(manifest) | INDEX_FEATURES).items()
         },
     }
-    stats = statistics.merge([read_table(root, part, "sketches") for part in manifest.parts_of("train")])
+    sketches = (Sketch.from_table(read_table(root, part, "sketches")) for part in manifest.parts_of("train"))
+    stats = statistics.merge(sketches).statistics()
     files = {
         TASKS: pd.DataFrame({"task_index": [0]}, index=pd.Index([manifest.task.goal], name="task")).to_parquet(),
         EPISODES: episodes.to_parquet(index=False),
         STATS: json.dumps(stats, indent=1).encode(),
         INFO: json.dumps(info, indent=1).encode(),
-        CARD: dataset_card(root, manifest, repo).encode(),
     }
-    for name, content in files.items():
+    write_card(root, manifest, repo)
+    manifest.derived = {name: Checksum.of_bytes(content) for name, content in files.items()}
+    manifest.save(root)
+    for name, content in files.items():  # last, because a command that finds them all has nothing left to do
         write_atomically(root / name, content)

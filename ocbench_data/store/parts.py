@@ -1,21 +1,23 @@
 """Turning episodes into the files of one part."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ocbench_data.errors import DatasetError
 from ocbench_data.outcome import Outcome
 from ocbench_data.store import statistics
-from ocbench_data.store.arrays import create_array, create_group
+from ocbench_data.store.arrays import array_writer, write_group
 from ocbench_data.store.episode import Episode
 from ocbench_data.store.files import flush
 from ocbench_data.store.manifest import Checksum, Feature, Manifest
+from ocbench_data.store.statistics import SKETCHED, Sketch
 
-LARGEST_PART = 2**28
-"""Bytes of a part before compression. Its writer holds about twice this."""
+SKETCH_STEPS = 2**15
+"""Steps that are kept in memory until they are summarised for the statistics."""
 STEP_FEATURES = {
     "next.reward": Feature("float32", []),
     "next.done": Feature("bool", []),
@@ -52,63 +54,96 @@ def segment_schema(manifest: Manifest) -> pa.Schema:
     return pa.schema(_SEGMENT_COLUMNS | {name: _TARGET_TYPES[kind] for name, kind in manifest.targets.items()})
 
 
-def write_part(folder: Path, manifest: Manifest, first_episode: int, episodes: Sequence[Episode]) -> None:
-    """Write `part.zarr`, perhaps `images.zarr`, and a Parquet file for each table, into an empty folder."""
-    groups, sketches = {}, []
-    for key, feature in manifest.features.items():
-        if feature.group == "images" and key not in episodes[0].states:
-            continue  # they will be drawn from the states
-        if feature.group not in groups:
-            groups[feature.group] = create_group(folder / f"{feature.group}.zarr")
-        values = np.concatenate(
-            [_rows(episode, key, feature) for episode in episodes], dtype=feature.dtype, casting="unsafe"
+class PartWriter:
+    """Writes consecutive episodes into an empty folder, one at a time, so that a part may be larger than memory.
+
+    The folder gets `part.zarr`, a Parquet file for each table, and `images.zarr` if the episodes come with images.
+    """
+
+    def __init__(self, folder: Path, manifest: Manifest, first_episode: int, *, images: bool = False) -> None:
+        self.folder, self.first_episode, self.episodes, self.steps = folder, first_episode, 0, 0
+        self._features = {key: f for key, f in manifest.features.items() if images or f.group != "images"}
+        self._segment_schema = segment_schema(manifest)
+        self._arrays = {}
+        for key, feature in self._features.items():
+            for name in (key, f"final/{key}") if feature.final else (key,):
+                path = folder / f"{feature.group}.zarr" / name
+                write_group(path.parent)
+                self._arrays[name] = array_writer(path, feature)
+        self._outcomes: list[dict[str, object]] = []
+        self._segments: list[dict[str, object]] = []
+        self._sketches: list[Sketch] = []
+        self._unsketched: dict[str, list[np.ndarray]] = {}
+
+    def add(self, episode: Episode) -> None:
+        """Append the next episode. If it lacks an array, it is refused before any of it is written."""
+        index = self.first_episode + self.episodes
+        columns = _columns(episode, self._features)
+        for name, rows in columns.items():
+            self._arrays[name].append(rows)
+            if name in SKETCHED:
+                self._unsketched.setdefault(name, []).append(rows)
+        self._outcomes.append(
+            {
+                "episode_index": index,
+                "length": len(episode),
+                "success": episode.outcome == Outcome.SUCCESS,
+                "outcome": episode.outcome.name.lower(),
+                "return": float(episode.reward.sum()),
+                **{name: getattr(episode, name) for name in ("seed", "pace", "mistake_probability", "redraws")},
+            }
         )
-        create_array(groups[feature.group], key, feature, len(values))[:] = values
-        if feature.final:
-            finals = np.array([episode.states[key][-1] for episode in episodes], feature.dtype)
-            create_array(groups[feature.group], f"final/{key}", feature, len(finals))[:] = finals
-        if key in statistics.SKETCHED:
-            sketches.append(statistics.sketch(key, values))
+        self._segments += [
+            {"episode_index": index, "segment_index": rank, **segment} for rank, segment in enumerate(episode.segments)
+        ]
+        if self.steps // SKETCH_STEPS < (self.steps + len(episode)) // SKETCH_STEPS:
+            self._sketch()
+        self.episodes, self.steps = self.episodes + 1, self.steps + len(episode)
 
-    numbered = list(enumerate(episodes, first_episode))
-    outcomes = [
-        {
-            "episode_index": index,
-            "length": len(episode),
-            "success": episode.outcome == Outcome.SUCCESS,
-            "outcome": episode.outcome.name.lower(),
-            "return": float(episode.reward.sum()),
-            **{name: getattr(episode, name) for name in ("seed", "pace", "mistake_probability", "redraws")},
+    def finish(self) -> dict[str, Checksum]:
+        """Complete the files and flush them to the disk. Returns their checksums, by path within the folder."""
+        self._sketch()
+        tables = {
+            "outcomes": pa.Table.from_pylist(self._outcomes, OUTCOMES),
+            "segments": pa.Table.from_pylist(self._segments, self._segment_schema),
+            "sketches": statistics.merge(self._sketches).to_table(),
         }
-        for index, episode in numbered
-    ]
-    segments = [
-        {"episode_index": index, "segment_index": rank, **segment}
-        for index, episode in numbered
-        for rank, segment in enumerate(episode.segments)
-    ]
-    tables = {
-        "outcomes": pa.Table.from_pylist(outcomes, OUTCOMES),
-        "segments": pa.Table.from_pylist(segments, segment_schema(manifest)),
-        "sketches": pa.concat_tables(sketches),
+        for name, table in tables.items():
+            with (self.folder / f"{name}.parquet").open("wb") as file:
+                pq.write_table(table, file, compression="zstd")
+        return seal(self.folder, {path: hashed for a in self._arrays.values() for path, hashed in a.finish().items()})
+
+    def _sketch(self) -> None:
+        if self._unsketched:
+            self._sketches.append(Sketch.of(self._unsketched))
+            self._unsketched = {}
+
+
+def _columns(episode: Episode, features: Mapping[str, Feature]) -> dict[str, np.ndarray]:
+    """Return the rows that an episode adds to each array, including those under `final/`."""
+    done = np.zeros(len(episode), bool)
+    done[-1] = True
+    given = episode.states | {
+        "action": episode.action,
+        "next.reward": episode.reward,
+        "next.done": done,
+        "next.truncated": done & (episode.outcome == Outcome.TIMEOUT),
     }
-    for name, table in tables.items():
-        pq.write_table(table, folder / f"{name}.parquet", compression="zstd")
+    columns = {}
+    for key, feature in features.items():
+        rows = feature.rows(len(episode))
+        if key not in given or len(given[key]) < rows + feature.final or list(given[key].shape[1:]) != feature.shape:
+            found = f"shape {given[key].shape}" if key in given else "none"
+            raise DatasetError(f"an episode needs {key} of shape {(rows + feature.final, *feature.shape)}, got {found}")
+        columns[key] = given[key][:rows]
+        if feature.final:
+            columns[f"final/{key}"] = given[key][-1:]
+    return columns
 
 
-def _rows(episode: Episode, key: str, feature: Feature) -> np.ndarray:
-    if key in episode.states:
-        return episode.states[key][: feature.rows(len(episode))]
-    if key in ("action", "next.reward"):
-        return episode.action if key == "action" else episode.reward
-    flag = np.zeros(len(episode), bool)
-    flag[-1] = key == "next.done" or episode.outcome == Outcome.TIMEOUT
-    return flag
-
-
-def seal(folder: Path) -> dict[str, Checksum]:
-    """Flush everything under a folder to the disk, and return the checksums of its files."""
-    paths = sorted(folder.rglob("*"))
+def seal(folder: Path, known: Mapping[Path, Checksum] = {}) -> dict[str, Checksum]:
+    """Flush everything under a folder to the disk, and return its files' checksums, reading those not `known`."""
+    paths = sorted(folder.rglob("[!.]*"))
     for path in paths:
         flush(path)
-    return {path.relative_to(folder).as_posix(): Checksum.of(path) for path in paths if path.is_file()}
+    return {p.relative_to(folder).as_posix(): known.get(p) or Checksum.of(p) for p in paths if p.is_file()}

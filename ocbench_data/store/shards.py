@@ -1,145 +1,153 @@
-"""Importing the `.npz` shards in which the benchmark's authors release their data. No pickle is read."""
+"""Importing shards in the format of the benchmark's authors into a dataset, all at once or as they arrive."""
 
-import contextlib
-import zipfile
-import zlib
+import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from ocbench_data.errors import DatasetError
-from ocbench_data.outcome import Outcome
 from ocbench_data.store.episode import Episode
-from ocbench_data.store.manifest import IMAGE_KEYS, SPLITS, Feature, Manifest, TaskInfo
-from ocbench_data.store.parts import LARGEST_PART, STEP_FEATURES
-from ocbench_data.store.writer import Writer, dataset_lock, describe_dataset
+from ocbench_data.store.export import describe_dataset
+from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, SPLITS, Feature, Manifest, TaskInfo
+from ocbench_data.store.shard_files import open_shard
+from ocbench_data.store.writer import Writer, dataset_lock, naming
 
-REQUIRED = ("observations", "actions", "rewards", "terminals", "masks")
-PRIVILEGED = ("qpos", "qvel", "button_states", "dynamics_info")
+Source = dict[str, Any]
+"""A shard as the manifest records it: its `name`, `split`, number of `episodes` and the `checksums` of its arrays."""
+Names = Mapping[str, list[str]]
 
-
-class _Column:
-    """One array of a shard, read a few rows at a time, because a shard may be larger than memory."""
-
-    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
-        self.file = archive.open(f"{name}.npy")
-        major, _ = np.lib.format.read_magic(self.file)
-        read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-        self.shape, by_column, self.dtype = read_header(self.file)
-        if self.dtype.kind not in "biuf" or by_column:
-            raise ValueError(f"{name} is not a row-major array of numbers")
-
-    def take(self, rows: int) -> np.ndarray:
-        size = rows * int(np.prod(self.shape[1:])) * self.dtype.itemsize
-        return np.frombuffer(self.file.read(size), self.dtype).reshape(rows, *self.shape[1:])
+RECIPE = {"imported": True}
+VALIDATION_WORDS = {"val", "valid", "validation"}
+PART_STEPS, PART_FRAMES = 2_500_000, 50_000
+"""A part ends after so many steps, or so many recorded frames if the shards hold images."""
 
 
-def _features(columns: Mapping[str, _Column], names: Mapping[str, list[str]], interval: int) -> dict[str, Feature]:
-    """Our arrays for a shard's, with their types kept. `names` are the task's entries."""
+def find_shards(paths: Sequence[Path]) -> list[Path]:
+    """Return the files among some paths, and the `.npz` files under the folders, in the order of their numbers."""
 
-    def vector(key: str, name: str) -> Feature:
-        shape, entries = columns[name].shape[1:], names[key]
-        if shape != (len(entries),):
-            raise ValueError(f"rows of {name} have shape {shape}, and the task has {len(entries)} entries")
-        return Feature(columns[name].dtype.name, [len(entries)], entries)
+    def numbers_by_value(path: Path) -> str:
+        return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
 
-    observations = columns["observations"]
-    if len(observations.shape) == 5 and observations.shape[1] == len(IMAGE_KEYS):
-        observed = dict.fromkeys(IMAGE_KEYS, Feature(observations.dtype.name, list(observations.shape[2:])))
-    else:
-        observed = {"observation.state": vector("observation.state", "observations")}
-    return {
-        **{key: replace(feature, interval=interval, final=True) for key, feature in observed.items()},
-        "action": vector("action", "actions"),
-        **{name: vector(name, name) for name in PRIVILEGED if name in names and name in columns},
-        **STEP_FEATURES,
-        "next.reward": Feature(columns["rewards"].dtype.name, []),
-    }
-
-
-class _Shard:
-    def __init__(self, archive: zipfile.ZipFile, task: TaskInfo, names: Mapping[str, list[str]]) -> None:
-        stored = {name.removesuffix(".npy") for name in archive.namelist()}
-        if missing := [name for name in REQUIRED if name not in stored]:
-            raise ValueError(f"it has no {missing[0]}")
-        self.archive, self.task = archive, task
-        self.columns = columns = {name: _Column(archive, name) for name in (*REQUIRED, *PRIVILEGED) if name in stored}
-        self.fingerprint = archive.getinfo("actions.npy").CRC
-        interval = int(_Column(archive, "observation_interval").take(1)[0]) if "observation_interval" in stored else 1
-        steps = columns["actions"].shape[0]
-        self.lengths = np.diff(np.flatnonzero(columns["terminals"].take(steps)), prepend=-1)
-        if self.lengths.max(initial=0) > task.step_limit:
-            raise ValueError(f"it has an episode of {self.lengths.max()} steps, and the limit is {task.step_limit}")
-        self.features = _features(columns, names, interval)
-        self.frames = -(-self.lengths // interval) + 1
-        for name, column in columns.items():
-            if column.shape[0] != (self.frames if name == "observations" else self.lengths).sum():
-                raise ValueError(f"{name} has {column.shape[0]} rows, which does not match the episodes in terminals")
-
-    def episodes(self) -> Iterator[Episode]:
-        for length, frames in zip(self.lengths, self.frames, strict=True):
-            observations = self.columns["observations"].take(frames)
-            states = {"observation.state": observations}
-            if "observation.state" not in self.features:
-                states = dict(zip(IMAGE_KEYS, observations.swapaxes(0, 1), strict=True))
-            states |= {name: self.columns[name].take(length) for name in PRIVILEGED if name in self.features}
-            reward, outcome = self.columns["rewards"].take(length), Outcome.TIMEOUT
-            if not self.columns["masks"].take(length)[-1]:
-                outcome = Outcome.SUCCESS if reward[-1] > 0 else Outcome.FAILURE
-                outcome = Outcome.COMPLETE if self.task.scored_by_return else outcome
-            yield Episode(states=states, action=self.columns["actions"].take(length), reward=reward, outcome=outcome)
-
-
-@contextlib.contextmanager
-def _open(path: Path, task: TaskInfo, names: Mapping[str, list[str]]) -> Iterator[_Shard]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield _Shard(archive, task, names)
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-        raise DatasetError(f"{path} is not a sound shard of {task.name}: {error}") from error
-
-
-def _episodes(paths: Sequence[Path], task: TaskInfo, names: Mapping[str, list[str]]) -> Iterator[Episode]:
+    found = []
     for path in paths:
-        with _open(path, task, names) as shard:
-            yield from shard.episodes()
+        # A name that starts with a dot is macOS's note about a file, or a download that is under way.
+        inside = sorted(path.rglob("[!.]*.[nN][pP][zZ]"), key=numbers_by_value) if path.is_dir() else [path]
+        if not inside:
+            raise DatasetError(f"{path} holds no .npz file: give the folder that has the shards")
+        found += inside
+    return found
 
 
-def import_shards(paths: Sequence[Path], root: Path, task: TaskInfo, names: Mapping[str, list[str]]) -> None:
-    """Copy shards into a dataset. One with `val` as a word of its name goes to the validation split."""
-    by_split: dict[str, list[Path]] = {split: [] for split in SPLITS}
-    wanted, fingerprints, features = dict.fromkeys(SPLITS, 0), [], None
-    for path in dict.fromkeys(paths):
-        split = "val" if "val" in path.stem.replace("_", "-").replace(".", "-").split("-") else "train"
-        with _open(path, task, names) as shard:
+def split_of(path: Path) -> str:
+    """Return `val` for a shard that has a validation word in its name or as the name of its folder, else `train`."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.name).lower())
+    return "val" if VALIDATION_WORDS & {*words, path.parent.name.lower()} else "train"
+
+
+def import_shards(paths: Sequence[Path], root: Path, task: TaskInfo, names: Names) -> None:
+    """Copy shards into a dataset, skipping those that it already has. Nothing is kept unless all are sound.
+
+    `names` gives the entries of each of the task's arrays.
+    """
+    given, features = _inspect(find_shards(paths), task, names)
+    blank = Manifest(task, RECIPE, features, {}, visual=IMAGE_KEYS[0] in features)
+    _sources_after(root, blank, given)  # refuse before anything is written
+    Writer(root, blank, dict.fromkeys(SPLITS, 0))
+    with dataset_lock(root, "import"):
+        with dataset_lock(root):
+            manifest = Manifest.load(root)
+            manifest.sources = _sources_after(root, blank, given)
+            manifest.save(root)
+        wanted = {split: sum(s["episodes"] for s in manifest.sources if s["split"] == split) for split in SPLITS}
+        writer = Writer(root, blank, wanted)
+        writer.commit()
+        for split in SPLITS:
+            _copy(writer, split, _missing_episodes(writer.manifest, split, given, names))
+    describe_dataset(root)
+
+
+def _inspect(paths: list[Path], task: TaskInfo, names: Names) -> tuple[dict[Path, Source], dict[str, Feature]]:
+    """Check every shard in full. Returns what each one is, and the arrays that they all have."""
+    given: dict[Path, Source] = {}
+    features: dict[str, Feature] = {}
+    for path in tqdm(paths, "checking", unit="shard", leave=False, disable=None):
+        with open_shard(path, task, names) as shard:
+            shard.check_content()
             if shard.features != (features := features or shard.features):
                 raise ValueError(f"its arrays differ from those of {paths[0]}")
-            if member := shard.archive.testzip():  # a checksum covers a whole array, so check before keeping any of it
-                raise ValueError(f"{member} fails its checksum")
-        by_split[split].append(path)
-        wanted[split] += len(shard.lengths)
-        fingerprints.append(shard.fingerprint)
-    if not features or not wanted["train"]:
-        raise DatasetError("there are no training episodes in these shards: name one that is not a validation twin")
+        if shard.unread:
+            warnings.warn(f"the shards' {', '.join(shard.unread)} will not be imported", stacklevel=1)
+        given[path] = {
+            "name": path.name,
+            "split": split_of(path),
+            "episodes": len(shard.lengths),
+            "checksums": shard.checksums,
+        }
+    return given, features
 
-    writer = Writer(root, Manifest(task, {"shard_checksums": fingerprints}, features, {}))
-    step_bytes = sum(feature.row_bytes / feature.interval for feature in features.values())
-    with dataset_lock(root, "import"):
-        writer.commit(wanted)
-        for split in SPLITS:
-            done, part, steps = writer.manifest.episodes(split), [], 0
-            episodes = tqdm(
-                _episodes(by_split[split], task, names), split, wanted[split], unit="episode", leave=False, disable=None
-            )
-            for index, episode in enumerate(episodes):
-                if index >= done:
-                    part.append(episode)
-                    steps += len(episode)
-                if part and (steps * step_bytes >= LARGEST_PART or index + 1 == wanted[split]):
-                    writer.stage(split, index + 1 - len(part), part)
-                    writer.commit(wanted)
-                    part, steps = [], 0
-    describe_dataset(root)
+
+def _sources_after(root: Path, blank: Manifest, given: dict[Path, Source]) -> list[Source]:
+    """Return the dataset's sources with the new ones among `given` added. Refuses one that contradicts another."""
+    stored = Manifest.load(root) if (root / MANIFEST).exists() else blank
+    if stored.recipe != RECIPE:
+        raise DatasetError(f"{root} holds a dataset that takes no more shards: choose another --out")
+    if stored.task.name == blank.task.name and not blank.features.items() <= stored.features.items():
+        raise DatasetError(f"{root} has other arrays than these shards: choose another --out")
+    sources, contents = list(stored.sources), [source["checksums"] for source in given.values()]
+    for path, new in given.items():
+        if same := next((old for old in sources if old["checksums"] == new["checksums"]), None):
+            if same["split"] != new["split"]:
+                raise DatasetError(
+                    f"{path} would go to {new['split']}, and its episodes are in {same['split']} as {same['name']}: "
+                    "leave one of the two out, and choose another --out if the wrong one is already imported"
+                )
+            if not any(same is old and same["name"] == new["name"] for old in stored.sources):
+                warnings.warn(f"{path} repeats {same['name']}, so it is skipped", stacklevel=1)
+            continue
+        for old in sources:
+            shares_an_array = any(old["checksums"][key] == new["checksums"][key] for key in ("actions", "observations"))
+            if shares_an_array or (old["name"] == new["name"] and old["checksums"] not in contents):
+                raise DatasetError(
+                    f"{path} looks like another version of {old['name']}: import only the right one, into a new --out. "
+                    "If it holds new episodes under an old name, rename it"
+                )
+        sources.append(new)
+    if not any(source["split"] == "train" and source["episodes"] for source in sources):
+        raise DatasetError("there are no training episodes in these shards: name one that is not a validation twin")
+    first = dict.fromkeys(SPLITS, 0)
+    for source in sources:
+        first[source["split"]] += source["episodes"]
+        if first[source["split"]] > stored.episodes(source["split"]) and source["checksums"] not in contents:
+            raise DatasetError(f"{root} was interrupted while importing {source['name']}: give that shard as well")
+    return sources
+
+
+def _missing_episodes(manifest: Manifest, split: str, given: dict[Path, Source], names: Names) -> Iterator[Episode]:
+    skip = manifest.episodes(split)
+    for source in manifest.sources:
+        if source["split"] != split:
+            continue
+        if skip < source["episodes"]:
+            path = next(path for path, found in given.items() if found["checksums"] == source["checksums"])
+            with open_shard(path, manifest.task, names) as shard:
+                yield from (episode for index, episode in enumerate(shard.episodes()) if index >= skip)
+        skip = max(0, skip - source["episodes"])
+
+
+def _copy(writer: Writer, split: str, episodes: Iterator[Episode]) -> None:
+    manifest, wanted = writer.manifest, writer.wanted[split]
+    first, part = manifest.episodes(split), None
+    most_steps = PART_FRAMES * manifest.features[IMAGE_KEYS[0]].interval if manifest.visual else PART_STEPS
+    for index, episode in enumerate(
+        tqdm(episodes, split, wanted, initial=first, unit="episode", leave=False, disable=None), first
+    ):
+        part = part or writer.begin(split, index, images=manifest.visual)
+        with naming(part.folder):
+            part.add(episode)
+        if part.steps >= most_steps or index + 1 == wanted:
+            writer.stage(part)
+            writer.commit()
+            part = None

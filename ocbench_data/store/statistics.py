@@ -1,53 +1,96 @@
-"""Statistics over all steps, merged from a small sketch of each part."""
+"""Statistics over all steps, merged from a small sketch of each part.
 
-from collections.abc import Sequence
+A sketch has a row for each entry of some arrays: its `key`, `count`, `mean`, `variance` and evenly spaced `quantiles`.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-LEVELS = np.linspace(0, 1, 1001)
-QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
+STORED_LEVELS = 1001
+WORKING_LEVELS = 8001
+"""Quantiles kept between the rounds of a merge. With more than are stored, the rounds add little error."""
+SKETCHES_PER_ROUND = 24
+QUANTILES = {"min": 0.0, "q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99, "max": 1.0}
 SKETCHED = ("observation.state", "action", "next.reward")
 
 
-def sketch(key: str, array: np.ndarray) -> pa.Table:
-    """A row for each entry of an array: its count, mean, variance and 1,001 evenly spaced quantiles."""
-    count = len(array)
-    ranks = np.round(LEVELS * (count - 1)).astype(int)
-    rows = []
-    for column in array.reshape(count, -1).T:
-        values = np.sort(column.astype(np.float32))
-        mean, variance = values.mean(dtype=float), values.var(dtype=float)
-        rows.append({"key": key, "count": count, "mean": mean, "variance": variance, "quantiles": values[ranks]})
-    return pa.Table.from_pylist(rows)
+@dataclass(frozen=True)
+class Sketch:
+    """A summary of the distribution of each entry. Every array has a row per entry."""
+
+    keys: np.ndarray
+    count: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    quantiles: np.ndarray
+    """Shape (entries, levels), from the minimum to the maximum."""
+
+    @classmethod
+    def of(cls, arrays: dict[str, list[np.ndarray]]) -> "Sketch":
+        """Summarise some arrays, each given as pieces of shape (rows,) or (rows, entries)."""
+        entries = []
+        for key, pieces in arrays.items():
+            count = sum(map(len, pieces))
+            columns = np.empty((pieces[0][0].size, count), np.float32)
+            np.concatenate([piece.reshape(len(piece), -1).T for piece in pieces], axis=1, out=columns, casting="unsafe")
+            ranks = np.round(np.linspace(0, count - 1, STORED_LEVELS)).astype(int)
+            for column in columns:
+                column.sort()
+                centred = column.astype(float)
+                centred -= (mean := centred.mean())
+                entries.append((key, count, mean, np.einsum("i,i", centred, centred) / count, column[ranks]))
+        return cls(*map(np.array, zip(*entries, strict=True)))
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> "Sketch":
+        quantiles = table["quantiles"].combine_chunks().values.to_numpy().reshape(len(table), -1)
+        moments = {name: table[name].to_numpy() for name in ("count", "mean", "variance")}
+        return cls(keys=np.array(table["key"].to_pylist()), quantiles=quantiles, **moments)
+
+    def to_table(self) -> pa.Table:
+        quantiles = self.quantiles[:, :: (self.quantiles.shape[1] - 1) // (STORED_LEVELS - 1)]
+        moments = {"count": self.count, "mean": self.mean, "variance": self.variance}
+        return pa.table({"key": self.keys.tolist(), **moments, "quantiles": list(quantiles)})
+
+    def statistics(self) -> dict[str, dict[str, list[float]]]:
+        """Return LeRobot's statistics. Moments and extremes are exact, and a quantile's rank is off by about 0.001."""
+        last = self.quantiles.shape[1] - 1
+        columns = {"mean": self.mean, "std": np.sqrt(self.variance)}
+        columns |= {name: self.quantiles[:, round(level * last)] for name, level in QUANTILES.items()}
+        return {
+            key: {name: values[self.keys == key].tolist() for name, values in columns.items()}
+            | {"count": [int(self.count[self.keys == key][0])]}
+            for key in dict.fromkeys(self.keys.tolist())
+        }
 
 
-def merge(sketches: Sequence[pa.Table]) -> dict[str, dict[str, list[float]]]:
-    """LeRobot's statistics. Moments and extremes are exact, and a quantile's rank is off by about 0.001."""
-    if not sketches:
-        return {}
-    keys = np.array(sketches[0]["key"].to_pylist())
+def merge(sketches: Iterable[Sketch]) -> Sketch:
+    """Return the sketch of all the rows that some sketches cover. Memory does not grow with their number."""
+    held: list[Sketch] = []
+    for sketch in sketches:
+        held = [*held, sketch] if len(held) < SKETCHES_PER_ROUND else [_merge_at_once(held), sketch]
+    return _merge_at_once(held)
+
+
+def _merge_at_once(sketches: list[Sketch]) -> Sketch:
+    if len(sketches) == 1:
+        return sketches[0]
     counts, means, variances = (
-        np.stack([s[name].to_numpy() for s in sketches]) for name in ("count", "mean", "variance")
+        np.stack([getattr(s, name) for s in sketches]) for name in ("count", "mean", "variance")
     )
-    grids = [s["quantiles"].combine_chunks().values.to_numpy().reshape(len(keys), -1) for s in sketches]
     mean = np.average(means, axis=0, weights=counts)
-    std = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=counts))
-    levels = {"min": 0.0, **QUANTILES, "max": 1.0}
-    quantiles = np.stack(
-        [
-            np.quantile(
-                np.concatenate([grid[entry] for grid in grids]),
-                list(levels.values()),
-                weights=np.repeat(counts[:, entry], len(LEVELS)),
-                method="inverted_cdf",
-            )
-            for entry in range(len(keys))
-        ]
-    )
-    columns = {"mean": mean, "std": std, **dict(zip(levels, quantiles.T, strict=True))}
-    return {
-        key: {name: values[keys == key].tolist() for name, values in columns.items()}
-        | {"count": [int(counts[:, keys == key][:, 0].sum())]}
-        for key in dict.fromkeys(keys.tolist())
-    }
+    variance = np.average(variances + (means - mean) ** 2, axis=0, weights=counts)
+    # A quantile stands for the rows that are nearest to it in rank, and the two extremes for half as many.
+    shares = [np.r_[0.5, np.ones(s.quantiles.shape[1] - 2), 0.5] / (s.quantiles.shape[1] - 1) for s in sketches]
+    quantiles = np.empty((len(mean), WORKING_LEVELS), np.float32)
+    for entry, row in enumerate(quantiles):
+        values = np.concatenate([s.quantiles[entry] for s in sketches])
+        order = values.argsort(kind="stable")
+        ranks = np.concatenate([s.count[entry] * share for s, share in zip(sketches, shares, strict=True)])[
+            order
+        ].cumsum()
+        row[:] = values[order[ranks.searchsorted(np.linspace(0, ranks[-1], WORKING_LEVELS))]]
+    return Sketch(sketches[0].keys, counts.sum(axis=0), mean, variance, quantiles)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ocbench_data.store.integrity import read_outcomes
 from ocbench_data.store.manifest import FORMAT_VERSION, SPLITS, Manifest
-from ocbench_data.store.reader import Reader
 
 
 def throughput(success: np.ndarray, lengths: np.ndarray, step_limit: int) -> float:
@@ -14,26 +14,32 @@ def throughput(success: np.ndarray, lengths: np.ndarray, step_limit: int) -> flo
     return float(np.mean(success) * step_limit / np.mean(lengths))
 
 
-def summarise(root: Path) -> dict[str, Any]:
-    manifest = Manifest.load(root)
+def summarise(root: Path, manifest: Manifest | None = None) -> dict[str, Any]:
+    """Return a dataset's figures as a JSON document. It reads only the manifest and the tables of outcomes."""
+    manifest = manifest or Manifest.load(root)
     splits = {}
     for split in filter(manifest.episodes, SPLITS):
-        episodes = Reader(root, split).episodes
-        success, lengths = episodes["success"].to_numpy(), episodes["length"].to_numpy()
+        episodes = read_outcomes(root, manifest.parts_of(split))
+        success, lengths, returns, redraws = (
+            episodes[name].to_numpy() for name in ("success", "length", "return", "redraws")
+        )
         splits[split] = {
             "episodes": len(episodes),
             "steps": int(lengths.sum()),
             "mean_length": float(lengths.mean()),
             "success_rate": float(success.mean()),
-            "mean_return": float(episodes["return"].mean()),
+            "mean_return": float(returns.mean(dtype=float)),
             "throughput": throughput(success, lengths, manifest.task.step_limit),
-            "redrawn": int(episodes["redraws"].sum()),
+            "redrawn": int(redraws.sum()),
         }
     return {
         "task": manifest.task.name,
+        "visual": manifest.visual,
         "scored_by_return": manifest.task.scored_by_return,
         "format_version": FORMAT_VERSION,
         "recipe": manifest.recipe,
+        "versions": manifest.versions,
+        "unfinished": manifest.unfinished,
         "features": {key: feature.shape for key, feature in manifest.features.items()},
         "bytes": sum(checksum.size for checksum in manifest.files.values()),
         "exported": bool(manifest.mirror),

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from common import Cost, ask_reference, run_command
 from tyro.conf import Positional
 
-Group = Literal["generation", "physics", "warp", "envs", "pixels", "loader", "store", "training", "commands"]
+Group = Literal["generation", "physics", "host", "warp", "envs", "pixels", "loader", "store", "training", "commands"]
 GROUPS = get_args(Group)
 FAMILIES = ("block-single-task1", "chamber-hard-task2", "switch-5x5-task2", "hanoi-triple-task2", "bowling-task1")
 

@@ -22,24 +22,22 @@ CAP = 2**30
 
 def build(root: Path, steps: int) -> None:
     from ocbench_data import GenerationConfig
-    from ocbench_data.generate.job import plan_team, step_bytes
+    from ocbench_data.generate.job import plan_team
     from ocbench_data.generate.recipe import blank_manifest
+    from ocbench_data.generate.sizes import part_ends
     from ocbench_data.generate.stream import Ticket
-    from ocbench_data.store.parts import LARGEST_PART
     from ocbench_data.store.writer import Writer
 
     team = plan_team(GenerationConfig(task="block-single-task1", workers=1), 64)
     episodes = [episode for _, episode in team.run(Ticket("train", index) for index in range(64))]
-    writer = Writer(root, blank_manifest(team.task, team.knobs, 0, team.backend))
-    part = list(
-        itertools.islice(
-            itertools.cycle(episodes), LARGEST_PART // (team.task.step_limit * step_bytes(writer.manifest))
-        )
-    )
-    while sum(written.steps for written in writer.manifest.parts) < steps:
-        first = writer.manifest.episodes("train")
-        writer.stage("train", first, part)
-        writer.commit({"train": first + len(part), "val": 0})
+    count = steps * len(episodes) // sum(map(len, episodes))
+    writer = Writer(root, blank_manifest(team.task, team.knobs, 0, team.backend), {"train": count, "val": 0})
+    for first, end in itertools.pairwise([0, *part_ends(team.task, range(count), ranks=1)]):
+        part = writer.begin("train", first)
+        for index in range(first, end):
+            part.add(episodes[index % len(episodes)])
+        writer.stage(part)
+        writer.commit()
 
 
 def run_job(job: str, root: Path) -> dict[str, float]:
