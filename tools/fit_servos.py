@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
+import mujoco
 import numpy as np
 from common import print_header, print_row
 from paired_steps import EPISODES, FREE, Steps, errors_between, recorded_steps, sample_by_kind, take_steps
@@ -14,6 +15,9 @@ from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.sim.robot import ARM, DRIVER, SERVO_FITS, ServoFit, nearest_servo_fit
 from ocbench_data.tasks import block
+from ocbench_data.tasks.catalogue import Task
+from ocbench_data.tasks.cubes import add_cubes
+from ocbench_data.tasks.simulation import build_scene
 
 TASKS = ("block-triple-task2", "block-lite-triple-task2")
 """Free motion is the same in every scene, so one scene serves, at both control rates."""
@@ -30,11 +34,11 @@ class Config:
 
     reference: Path
     """The Python of an environment that has the authors' `ocbench`."""
-    timestep: float = 0.005
-    """The physics step to fit for [s]. It must divide 0.02."""
-    steps: int = 1500
+    task: str = "block-single-task1"
+    """A task whose physics step and integrator to fit for. Only bowling-task1's are different."""
+    steps: int = 1200
     """How many steps of each control rate to fit to."""
-    iterations: int = 6
+    iterations: int = 4
     recordings: Path | None = None
     """A folder in which to keep the reference's episodes, for the next run."""
 
@@ -49,19 +53,25 @@ def as_fit(vector: np.ndarray) -> ServoFit:
     return ServoFit(tuple(values[:7]), tuple(values[7:14]), values[14])
 
 
-def take_steps_with(fit: ServoFit, timestep: float, task: str, steps: Steps) -> Steps:
+def take_steps_with(fit: ServoFit, option: mujoco.MjOption, task: str, steps: Steps) -> Steps:
+    """Take steps of a block task with other constants, and with the physics step and integrator of `option`."""
+
+    def build(spec: mujoco.MjSpec, task: Task) -> None:
+        spec.option.integrator = option.integrator
+        add_cubes(spec, task.size)
+
     with (
-        mock.patch.dict(SERVO_FITS, {timestep: fit}, clear=True),
-        mock.patch.object(block, "FAMILY", replace(block.FAMILY, timestep=timestep)),
+        mock.patch.dict(SERVO_FITS, {option.timestep: fit}, clear=True),
+        mock.patch.object(block, "FAMILY", replace(block.FAMILY, timestep=option.timestep, build=build)),
     ):
         return take_steps(task, steps)
 
 
-def residuals(fit: ServoFit, timestep: float, samples: dict[str, Steps]) -> np.ndarray:
+def residuals(fit: ServoFit, option: mujoco.MjOption, samples: dict[str, Steps]) -> np.ndarray:
     """Return the errors of the joints' velocities, at the end of each step and on average over it, then the pull."""
     errors = []
     for task, theirs in samples.items():
-        ours = take_steps_with(fit, timestep, task, theirs)
+        ours = take_steps_with(fit, option, task, theirs)
         errors.append((ours["next.qvel"] - theirs["next.qvel"])[:, : len(ARM)].ravel())
         errors.append((ours["next.qpos"] - theirs["next.qpos"])[:, : DRIVER + 1].ravel() * get_task(task).fps)
     error = np.concatenate(errors)
@@ -92,15 +102,16 @@ def main(config: Config) -> None:
             }
             for seed in (1, 0)
         )
-    present = nearest_servo_fit(config.timestep)
+    option = build_scene(get_task(config.task)).compile().opt
+    present = nearest_servo_fit(option.timestep)
     fitted = as_fit(
-        least_squares(lambda x: residuals(as_fit(x), config.timestep, fitting), as_vector(present), config.iterations)
+        least_squares(lambda x: residuals(as_fit(x), option, fitting), as_vector(present), config.iterations)
     )
     print_header("Constants", "Armature", "kv", "Flange torque", *(f"{task}, mrad/s" for task in TASKS))
     for name, fit in {"the benchmark's": BENCHMARK, "present": present, "fitted": fitted}.items():
         constants = [", ".join(f"{value:.3g}" for value in np.ravel(values)) for values in fit]
         errors = [
-            errors_between(task, take_steps_with(fit, config.timestep, task, steps), steps).joint_velocity
+            errors_between(task, take_steps_with(fit, option, task, steps), steps).joint_velocity
             for task, steps in testing.items()
         ]
         print_row([name, *constants, *(f"{error:.1f}" for error in errors)])

@@ -114,8 +114,8 @@ class ServoFit(NamedTuple):
 
     The benchmark steps by 2 ms with armatures of 0.1 (fingers, 0.005) and kv of 400 or 100 (fingers, 5). A servo at its
     torque limit loses its implicit damping, and chatters if step * kv / inertia is over 2, so a longer step needs more
-    armature. It also feels its spring later, which acts as damping, so it needs less kv. Joint 6 turns little but its
-    own armature, so its torque limit grows in step, and it accelerates as the benchmark's does.
+    armature. Under the `discrete` integrator it also feels its spring later, which acts as damping, so it needs less
+    kv. Joint 6 turns little but its own armature, so its torque limit grows in step, to keep its acceleration.
     """
 
     armature: tuple[float, ...]  # [kg m²]
@@ -125,9 +125,9 @@ class ServoFit(NamedTuple):
 
 SERVO_FITS = {
     0.005: ServoFit((0.202, 0.152, 0.357, 0.229, 0.247, 0.252, 0.0091), (389, 389, 391, 95.2, 96.5, 99.5, 4.89), 56.4),
-    1 / 300: ServoFit((0.142, 0.12, 0.213, 0.162, 0.16, 0.173, 0.0075), (390, 390, 391, 96, 96.9, 99.2, 4.93), 42.6),
+    1 / 300: ServoFit((0.143, 0.089, 0.219, 0.162, 0.154, 0.174, 0.0076), (405, 405, 405, 103, 103, 101, 5.09), 42.3),
 }
-"""By physics step [s]. tools/fit_servos.py derives them."""
+"""By physics step [s]: the first for `discrete`, the second for bowling's `implicitfast`. tools/fit_servos.py derives them."""
 
 
 def nearest_servo_fit(timestep: float) -> ServoFit:

@@ -24,7 +24,7 @@ PIN_HULL = [  # height, radius
     (0.054, 0.0222), (0.140, 0.0109), (0.144, 0.0097), (0.1475, 0.0066), (0.150, 0.0012),
 ]
 # fmt: on
-FOOT_DEPTH = 0.00046
+FOOT_DEPTH = 0.00028
 """How far a pin's foot reaches below its hull, so that it rests at the height that it does in the benchmark [m]."""
 
 
@@ -43,6 +43,8 @@ def build(spec: mujoco.MjSpec, task: Task) -> None:
         add_shape(body, kind, size, layer=Layer.LOOSE, hits=hits, solref=[0.004, 1], **attributes)
         return body
 
+    # The benchmark's own integrator. Under `discrete`, at any step, a strike topples half a pin fewer.
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     add_loose("ball", -0.4, Geom.mjGEOM_SPHERE, [BALL_RADIUS], density=200)
     # A mesh meets a plane at three neighbouring vertices, so a pin would rock for ever. It stands on a disc instead.
     spec.add_mesh(name="pin", uservert=revolved([(0.001, 0.0097), *PIN_HULL[1:]], 16).ravel())
