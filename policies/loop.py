@@ -22,6 +22,7 @@ from ocbench_policies.checkpoint import Checkpoint
 from ocbench_policies.config import RunConfig
 from ocbench_policies.evaluation import evaluate
 from ocbench_policies.learner import Learner, rate_at
+from ocbench_policies.memory import memory_errors
 from ocbench_policies.metrics import Dashboards, describe
 from ocbench_policies.policy import Policy, observation_of
 from ocbench_policies.ranks import Ranks
@@ -185,6 +186,7 @@ def measure(policy: Policy, source: Source, c: RunConfig, step: int) -> dict[str
         metrics |= {f"{split}_loss": statistics.fmean(losses), f"{split}_mse": statistics.fmean(errors)}
     if c.eval_episodes:
         seed = evaluation_seed(c.seed, step)
-        metrics |= evaluate(policy, c.eval_episodes, seed=seed, backend=c.backend, oracle=c.test_mse)
+        with memory_errors("the evaluation", "lower --eval-episodes"):
+            metrics |= evaluate(policy, c.eval_episodes, seed=seed, backend=c.backend, oracle=c.test_mse)
     policy.train()
     return metrics

@@ -64,11 +64,11 @@ def require_memory(architecture: Architecture, batch_size: int, device: torch.de
 
 
 @contextlib.contextmanager
-def memory_errors() -> Iterator[None]:
+def memory_errors(activity: str = "training", remedy: str = REMEDY) -> Iterator[None]:
     """Turn a failed allocation into one line."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
-            raise UsageError(f"training ran out of memory: free some and repeat the command, or {REMEDY}") from error
+            raise UsageError(f"{activity} ran out of memory: free some and repeat the command, or {remedy}") from error
         raise

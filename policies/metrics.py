@@ -35,8 +35,8 @@ def summarise(rows: list[dict[str, float]]) -> dict[str, float]:
     If the evaluation's settings changed, only the rows that have the same metrics as the last one are averaged.
     """
     names = [name for name in AVERAGED_METRICS if name in rows[-1]]
-    last = [row for row in rows[-AVERAGED_EVALUATIONS:] if row.keys() >= set(names) - {"score"}]
-    means = {f"averaged_{name}": statistics.fmean(row[name] for row in last if name in row) for name in names}
+    last = [row for row in rows[-AVERAGED_EVALUATIONS:] if row.keys() >= set(names)]
+    means = {f"averaged_{name}": statistics.fmean(row[name] for row in last) for name in names}
     return rows[-1] | means | {"averaged_evaluations": len(last)}
 
 

@@ -1,5 +1,6 @@
 """Running a study's grid, and drawing what comes of it."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +14,10 @@ from ocbench_data import GenerationConfig, Knobs, generate_dataset, get_task
 from ocbench_data.errors import UsageError
 from ocbench_data.store.files import built_aside, write_atomically
 from ocbench_data.tasks.catalogue import Task
-from ocbench_policies.checkpoint import POLICY_FILE
+from ocbench_policies.checkpoint import POLICY_FILE, read_checkpoint
 from ocbench_policies.config import TrainConfig
 from ocbench_policies.metrics import AVERAGED_EVALUATIONS, read_metrics
+from ocbench_policies.policy import Architecture
 from ocbench_policies.studies import Settings, Study
 from ocbench_policies.trainer import train
 
@@ -25,12 +27,20 @@ OUTPUTS = ("results.csv", "summary.csv", "plot.png")
 def run_grid(study: Study, scale: Settings, tasks: Sequence[str], seeds: int, root: Path) -> pd.DataFrame:
     """Train what has not been trained, and return a row for each evaluation of each run."""
     rows: list[dict[str, Any]] = []
+    networks = set()
     for task in map(get_task, tasks):
         for variant, settings in study.variants.items():
             for seed in range(seeds):
                 folder = root / task.name / f"{variant.replace(',', '').replace(' ', '-')}-{seed}"
                 train(_prepare(study, task, scale | settings | {"seed": seed, "out": folder}, root))
                 rows += [{"task": task.name, "variant": variant, "seed": seed, **row} for row in read_metrics(folder)]
+                networks.add(Architecture.from_stored(read_checkpoint(folder / POLICY_FILE).architecture).version)
+    if len(networks) > 1:
+        warnings.warn(
+            f"some runs in {root} have the networks of an earlier release, so they do not compare with the others: "
+            "choose another --out",
+            stacklevel=2,
+        )
     table = pd.DataFrame(rows)
     # Bowling has no success rate and no throughput. The paper gives its mean return in place of the first.
     table = table.reindex(columns=list(dict.fromkeys([*table.columns, "success_rate", *study.metrics])))

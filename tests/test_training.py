@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import sys
@@ -15,6 +16,7 @@ from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_policies import load_policy, study
 from ocbench_policies.config import TrainConfig
 from ocbench_policies.metrics import read_metrics
+from ocbench_policies.policy import Architecture
 from ocbench_policies.studies import STUDIES
 from ocbench_policies.trainer import train
 
@@ -193,6 +195,19 @@ def test_every_study_runs_and_resumes_at_a_tiny_scale(name, tmp_path, capsys):
     next(tmp_path.glob("*/*/metrics.jsonl")).write_text('{"step": 2, "success_rate": 1}')
     assert run_study(name, tmp_path).equals(table)
     assert capsys.readouterr().out.count("is finished") == len(table)
+
+
+def test_a_study_of_bowling_gives_its_return_in_place_of_success(tmp_path):
+    table = run_study("overfitting", tmp_path, "bowling-task1")
+    assert table["success_rate"].notna().all() and table["success_rate"].equals(table["mean_return"])
+
+
+def test_a_study_warns_if_it_mixes_the_networks_of_two_releases(tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr("ocbench_policies.trainer.Architecture", functools.partial(Architecture, version=1))
+        run_study("overfitting", tmp_path)
+    study.main(["overfitting", "--scale", "tiny", "--tasks", LITE, "--seeds", "2", "--out", str(tmp_path)])
+    assert "networks of an earlier release" in capsys.readouterr().err
 
 
 def test_a_study_does_not_replace_a_users_file(tmp_path):

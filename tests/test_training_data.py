@@ -99,7 +99,7 @@ def test_adding_images_does_not_change_a_run_on_states(render, task, described, 
     with dying_in_step(3):
         train(tiny(data, tmp_path / "run", task=task, eval_every=2))
     render(data, ImageConfig(resolution=16, image_interval=100))
-    train(tiny(data, tmp_path / "run", task=task))
+    train(tiny(data, tmp_path / "run", task=task, eval_every=2))
     assert_same_run(tmp_path / "run", described)
 
 
