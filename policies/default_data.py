@@ -1,17 +1,14 @@
 """The dataset of a run that is given no `--data`: what its flags describe, and the folder that holds it."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ocbench_data import GenerationConfig, get_task
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.job import plan_team
-from ocbench_data.generate.recipe import blank_manifest
+from ocbench_data.generate.recipe import blank_manifest, recipe_differences
 from ocbench_data.store.files import foreign_files
-from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, Manifest
+from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, Manifest, json_digest
 from ocbench_data.store.writer import differences
 from ocbench_policies.config import RunConfig
 
@@ -40,45 +37,40 @@ def generated_folders(dataset: GenerationConfig) -> Iterator[Path]:
             yield folder
 
 
-def choose_folder(dataset: GenerationConfig) -> tuple[str, str | None]:
-    """Return the folder for a dataset, and a line that says what generating it will do, if anything.
+def choose_folder(dataset: GenerationConfig) -> tuple[Path, str | None]:
+    """Return the folder for a dataset, and a line that says what must be generated there, or None if nothing must.
 
     That is the dataset's own folder, unless it holds something else. Then it is a folder beside it, whose name ends
     in a hash of the recipe.
     """
-    recipe, root, reason = _recipe(dataset), dataset.root, ""
-    suffix = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:SUFFIX_DIGITS]
-    beside = root.with_name(f"{root.name}-{suffix}")
-    if conflict := _conflict(root, recipe):
-        reason = f"{root} {conflict}, and is left as it is. "
-    folder = beside if conflict or (beside / MANIFEST).exists() else root
-    wanted = f"{dataset.wanted['train']:,} episodes of {dataset.task}"
-    if not (folder / MANIFEST).exists():
-        return str(folder), f"{reason}{folder} is missing, so generating {wanted} there"
-    stored = Manifest.load(folder)
-    if stored.missing(dataset.wanted):
-        sizes = f"{stored.episodes('train'):,} training and {stored.episodes('val'):,} validation episodes"
-        return str(folder), f"{folder} has {sizes}, so generating the rest of {wanted} there"
-    return str(folder), None
-
-
-def _recipe(dataset: GenerationConfig) -> dict[str, Any]:
-    """All that the dataset's episodes and images depend on, as JSON."""
-    team = plan_team(dataset, 1)
+    team, root = plan_team(dataset, 1), dataset.root
     blank = blank_manifest(team.task, team.knobs, dataset.seed, team.backend)
-    recipe = {"task": blank.task.name, **blank.recipe}
-    if team.task.visual:
-        recipe |= vars(dataset.images)
-    return json.loads(json.dumps(recipe))
+    wanted = f"{dataset.wanted['train']:,} episodes of {dataset.task}"
+    conflicts = {}
+    for folder in generated_folders(dataset):
+        stored = Manifest.load(folder)
+        conflicts[folder] = recipe_differences(stored, blank) + _image_differences(stored, dataset.images)
+        if not conflicts[folder]:
+            news = f"{folder} has only part of {wanted} and their validation episodes, so generating the rest"
+            return folder, None if _is_whole(stored, dataset) else news
+
+    folder, reason = root, ""
+    if root in conflicts or any(path.name != "meta" for path in foreign_files(root)):
+        held = f"was made with {'; '.join(conflicts[root])}" if root in conflicts else "holds other files"
+        suffix = json_digest([blank.recipe, vars(dataset.images)])[:SUFFIX_DIGITS]
+        folder, reason = root.with_name(f"{root.name}-{suffix}"), f"{root} {held}, and is left as it is. "
+    return folder, f"{reason}{folder} is missing, so generating {wanted} there"
 
 
-def _conflict(folder: Path, recipe: dict[str, Any]) -> str | None:
-    """Why a folder cannot hold the dataset of a recipe, or None if it can."""
-    if not (folder / MANIFEST).exists():
-        return "holds other files" if any(path.name != "meta" for path in foreign_files(folder)) else None
-    manifest = Manifest.load(folder)
-    stored = recipe | {"task": manifest.task.name, "revision": None} | manifest.recipe
-    if "resolution" in recipe and (images := manifest.features.get(IMAGE_KEYS[0])):
-        stored |= {"resolution": images.shape[0], "image_interval": images.interval}
-    changes = list(differences(stored, recipe))
-    return f"was made with {'; '.join(changes)}" if changes else None
+def _image_differences(stored: Manifest, asked: ImageConfig) -> list[str]:
+    """A phrase for each setting in which stored images differ from those asked for, if there are both."""
+    if not asked.resolution or not (images := stored.features.get(IMAGE_KEYS[0])):
+        return []
+    return list(differences({"resolution": images.shape[0], "image_interval": images.interval}, vars(asked)))
+
+
+def _is_whole(stored: Manifest, dataset: GenerationConfig) -> bool:
+    """Whether a stored dataset has all the episodes and images that are asked for."""
+    needed = [part for part in stored.parts if part.first_episode < dataset.wanted[part.split]]
+    lacks_images = get_task(dataset.task).visual and not all(part.has_group("images") for part in needed)
+    return not stored.missing(dataset.wanted) and not lacks_images

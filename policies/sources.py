@@ -2,9 +2,9 @@
 
 import contextlib
 import hashlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from ocbench_data import (
     get_task,
     load_dataset,
 )
+from ocbench_data.canonical import canonical_task
 from ocbench_data.data.windows import STATE, Batch
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.store.manifest import IMAGE_KEYS
@@ -36,18 +37,19 @@ def task_of(config: TrainConfig) -> Task:
     """Return the task of a run: the one named, or the one that its data were made for. Nothing is generated."""
     if not config.data:
         return get_task(config.task or DEFAULT_TASK)
-    demos = load_dataset(config.data, episodes=1)
-    held = get_task("visual-" * (IMAGE_KEYS[0] in demos.features) + demos.task.name)
+    canonical = canonical_task(config.data)
+    held = canonical or get_task(load_dataset(config.data, episodes=1, images=False).task_id)
     task = get_task(config.task) if config.task else held
     if replace(task, visual=False).name != replace(held, visual=False).name:
         raise DatasetError(f"{config.data} holds {held.name}, not {task.name}: leave --task out, or give other --data")
+    if canonical and task.visual and not canonical.visual:
+        raise DatasetError(f"{config.data} has no images: give --data ocbench/{task.name}")
     return task
 
 
 def identity(demos: Demonstrations) -> str:
     """Return a text that differs between any two sets of training episodes, and stays when they are moved."""
-    digest = hashlib.sha256(repr([part.files_without_images for part in demos.parts]).encode()).hexdigest()[:16]
-    text = f"{len(demos)} episodes with digest {digest}"
+    text = f"{len(demos)} episodes with digest {demos.digest}"
     if images := demos.features.get(IMAGE_KEYS[0]):
         # Images are drawn from the episodes, so those of the first one tell how all were drawn.
         drawn = hashlib.sha256(b"".join(demos.read(key, 0, 1).tobytes() for key in IMAGE_KEYS)).hexdigest()[:8]
@@ -80,8 +82,8 @@ def open_episodes(c: RunConfig, ranks: Ranks, stored: dict[str, Any] | None) -> 
         location, news = ranks.on_first(lambda: choose_folder(dataset))
         if news:
             ranks.say(news)
-        generate_dataset(replace(dataset, out=Path(location)))
-        demos = load_dataset(Path(location), episodes=dataset.wanted["train"], images=visual)
+            generate_dataset(replace(dataset, out=location))
+        demos = load_dataset(location, episodes=dataset.wanted["train"], images=visual)
     if stored and not _has_identity(demos, stored["data"]):
         grown = f"pass --episodes {count} if they have only been extended, " if count and count < len(demos) else ""
         raise UsageError(
@@ -134,7 +136,7 @@ class StreamingSource(Source):
         self.summary = f"the successes among {c.episodes:,} fresh episodes every {c.refresh_every:,} steps"
 
     def fitting_actions(self) -> Tensor:
-        return next(self.train.peek(FITTING_STATES))["action"][:, 0]
+        return torch.from_numpy(self.train.first_actions()[:FITTING_ACTIONS])
 
 
 class StoredSource(Source):
@@ -166,6 +168,11 @@ def _validation_episodes(c: RunConfig, demos: Demonstrations) -> Demonstrations 
     """All those of a dataset that the user made. Of one that we generate, as many as go with the training episodes."""
     visual, stored = get_task(c.task).visual, demos.manifest.episodes("val")
     usual = GenerationConfig(task=c.task, episodes=len(demos)).wanted["val"]
+    if c.data and demos.source == "built":
+        return load_dataset(c.data, "val", episodes=usual, images=visual)
     if not stored:
+        if demos.manifest.planned.get("val"):
+            warnings.warn(f"{c.data} is unfinished, so there are no validation episodes to measure on", stacklevel=2)
         return None
-    return load_dataset(c.data or demos.root, "val", episodes=None if c.data else min(usual, stored), images=visual)
+    count = None if c.data and not canonical_task(c.data) else min(usual, stored)
+    return load_dataset(c.data or demos.root, "val", episodes=count, images=visual)

@@ -101,6 +101,12 @@ def test_the_remedy_for_a_damaged_trainers_file_keeps_the_weights(blocks, finish
     torch.testing.assert_close(after, before, rtol=0, atol=1e-4)  # one step of Adam, at a rate of 0.95e-4
 
 
+def test_a_policy_of_format_version_2_gives_the_actions_that_it_gave():
+    state, noise = torch.linspace(-1, 1, 28)[None], torch.linspace(2, -2, 21)[None]
+    actions = load_policy(FIXTURES / "policy-v2-flow.safetensors").act(state, noise)
+    np.testing.assert_allclose(actions, json.loads((FIXTURES / "policy-v2.json").read_text())["flow"], atol=1e-5)
+
+
 def test_a_checkpoint_records_the_versions_of_the_libraries(finished):
     versions = header_of(finished / "policy.safetensors")["versions"]
     assert all(versions[name] == version(name) for name in ("ocbench-data", "torch", "mujoco"))

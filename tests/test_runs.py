@@ -187,17 +187,20 @@ def test_a_field_or_knob_that_a_run_did_not_store_had_its_default(blocks, tmp_pa
                 runs.require_same_run(tmp_path, saved, LaterConfig(**fields, **change))
 
 
-@pytest.mark.parametrize("default_data", [False, True])
-def test_a_run_that_release_0_2_0_left_unfinished_ends_where_it_would_have(default_data, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("stored", "default_data"), [("run-v1", False), ("run-v1", True), ("run-v2", False)])
+def test_an_unfinished_run_of_any_format_ends_where_it_would_have(stored, default_data, blocks, tmp_path, monkeypatch):
+    """Release 0.2.0 wrote run-v1. Each fixture's twin is where the same run ended when nothing stopped it."""
     monkeypatch.chdir(tmp_path)
-    folder = shutil.copytree(FIXTURES / "run-v1", tmp_path / "run")
+    folder = shutil.copytree(FIXTURES / stored, tmp_path / "run")
     data = shutil.copytree(FIXTURES / "dataset-v1", tmp_path / "data" / LITE)  # of an older revision
     options = {"task": LITE, "policy": "bc", "width": 8, "batch_size": 8, "steps": 6, "eval_every": 2, "bf16": False}
+    with pytest.raises(UsageError, match="other data"):
+        train(tiny(blocks, folder, episodes=1, **options))
     with dying_in_step(3):  # after it has been saved in today's format
         train(tiny(None if default_data else data, folder, **options))
     train(tiny(None if default_data else data, folder, **options))
     torch.testing.assert_close(
-        load_file(folder / "policy.safetensors"), load_file(FIXTURES / "run-v1-finished.safetensors")
+        load_file(folder / "policy.safetensors"), load_file(FIXTURES / f"{stored}-finished.safetensors")
     )
     assert evaluated_steps(folder) == [2, 4, 6] and list(data.parent.iterdir()) == [data]
 

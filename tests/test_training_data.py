@@ -12,6 +12,8 @@ from training_helpers import assert_same_state, dying_in_step, tiny
 from ocbench_data import Knobs, UsageError, load_dataset
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.images import add_images, declare_images
+from ocbench_data.store.manifest import Manifest
+from ocbench_data.store.writer import Writer
 from ocbench_policies import load_policy, sources
 from ocbench_policies.trainer import train
 
@@ -81,6 +83,14 @@ def test_datasets_that_differ_only_after_their_first_part_are_told_apart(tmp_pat
     assert sources.identity(first) != sources.identity(second)
 
 
+def test_the_same_episodes_with_other_images_are_told_apart(tmp_path):
+    folders = [generate(tmp_path / str(interval), episodes=1) for interval in (300, 400)]
+    assert len({sources.identity(load_dataset(folder)) for folder in folders}) == 1
+    for folder in folders:
+        add_images(folder, ImageConfig(resolution=16, image_interval=int(folder.name)), workers=1)
+    assert len({sources.identity(load_dataset(folder)) for folder in folders}) == 2
+
+
 def test_a_run_resumes_on_its_episodes_after_they_are_moved_and_extended(described, tmp_path):
     data = generate(tmp_path / "data", episodes=3, val_episodes=1)
     with dying_in_step(3):
@@ -92,7 +102,7 @@ def test_a_run_resumes_on_its_episodes_after_they_are_moved_and_extended(describ
     assert_same_run(tmp_path / "run", described)
 
 
-@pytest.mark.parametrize("task", [LITE])
+@pytest.mark.parametrize("task", [None, LITE])
 @pytest.mark.parametrize("render", [declare_images, add_images], ids=["interrupted", "whole"])
 def test_adding_images_does_not_change_a_run_on_states(render, task, described, tmp_path):
     data = generate(tmp_path / "data", episodes=3, val_episodes=1)
@@ -101,6 +111,34 @@ def test_adding_images_does_not_change_a_run_on_states(render, task, described, 
     render(data, ImageConfig(resolution=16, image_interval=100))
     train(tiny(data, tmp_path / "run", task=task, eval_every=2))
     assert_same_run(tmp_path / "run", described)
+
+
+@pytest.mark.parametrize("stored", [1, 2])
+def test_an_unfinished_dataset_is_said_to_be_so(stored, tmp_path):
+    data = generate(tmp_path / "data", episodes=stored)
+    Writer(data, Manifest.load(data), {"train": 2, "val": 1})  # as a longer job does before it is killed
+    with pytest.warns(UserWarning, match="unfinished"):
+        train(tiny(data, tmp_path / "run"))
+
+
+def test_a_canonical_name_builds_only_what_the_run_needs(described, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(UsageError, match="not hanoi"):
+        train(tiny(f"ocbench/{LITE}", tmp_path / "run", task="hanoi-single-task1"))
+    assert not (tmp_path / "cache").exists()
+    train(tiny(f"ocbench/{LITE}", tmp_path / "run", episodes=3))
+    assert_same_run(tmp_path / "run", described)
+    built = Manifest.load(tmp_path / "cache/ocbench-data" / LITE)
+    assert (built.episodes("train"), built.episodes("val")) == (3, 1)
+
+
+def test_default_images_of_another_size_are_not_used(tmp_path, monkeypatch):
+    monkeypatch.setattr("ocbench_policies.default_data.SMALL_RESOLUTION", 32)
+    images = ImageConfig(resolution=16, image_interval=100)
+    generate(tmp_path / f"data/visual-{LITE}", f"visual-{LITE}", episodes=1, val_episodes=1, images=images)
+    train(tiny(None, tmp_path / "run", task=f"visual-{LITE}", episodes=1, steps=1, batch_size=2, outcomes="all"))
+    architecture = load_policy(tmp_path / "run").architecture
+    assert (architecture.resolution, architecture.stride) == (32, 3)
 
 
 @pytest.mark.parametrize(
