@@ -71,5 +71,7 @@ class SleepRestorer:
         mujoco.mj_setState(model, data, self.batch.state[world], mujoco.mjtState.mjSTATE_INTEGRATION)
         mujoco.mj_forward(model, data)
         data.tree_asleep[:] = tree_asleep
+        for accelerations in (data.qacc, data.qacc_smooth):  # MuJoCo zeroes these as an object falls asleep
+            accelerations[tree_asleep[model.dof_treeid] >= 0] = 0
         _c_library().mj_updateSleep(_Pointer(model._address), _Pointer(data._address))
         _c_library().mj_copyData(self.addresses[world], _Pointer(model._address), _Pointer(data._address))
