@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 import warp as wp
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ocbench_data.envs.seeds import Seed, filled_seeds, first_seed, given_seeds
@@ -36,6 +37,12 @@ class Step(NamedTuple):
     @property
     def success(self) -> Tensor:
         return self.outcome == int(Outcome.SUCCESS)
+
+
+def endings(outcome: Any) -> tuple[Any, Any]:
+    """Return `terminated` and `truncated` for an `Outcome` code, or for an array or tensor of them."""
+    running, timeout = int(Outcome.RUNNING), int(Outcome.TIMEOUT)
+    return (outcome > running) & (outcome != timeout), outcome == timeout
 
 
 def _warp_device(backend: str, device: str | torch.device | None) -> str | None:
@@ -132,22 +139,27 @@ class BatchedEnv:
 
     def step(self, action: Tensor | np.ndarray, *, draw: bool = True) -> Step:
         """Apply (num_envs, 7) actions, clipped to [-1, 1]. `draw=False` makes a visual task return states this once."""
+        self._advance(action)
+        outcome = self.outcomes()
+        return Step(self.observe(draw), self._reward.clone(), *endings(outcome), outcome)
+
+    def step_on_host(self, action: Tensor | ArrayLike) -> list[np.ndarray]:
+        """Take a step, and return the observation, reward and outcome as NumPy arrays. It spares torch's overhead."""
+        self._advance(action)
+        observation = self.render().numpy(force=True) if self.task.visual else self._states.numpy(force=True).copy()
+        return [observation, *(tensor.numpy(force=True).copy() for tensor in (self._reward, self._status))]
+
+    def _advance(self, action: Tensor | ArrayLike) -> None:
         if not self._started:
             raise UsageError("call reset or set_state before step")
-        if not isinstance(action, Tensor):
-            action = torch.from_numpy(np.array(action, np.float32))
+        action = action.detach() if isinstance(action, Tensor) else np.array(action, np.float32)
         if action.shape != self._action.shape:
             raise UsageError(f"actions must have shape {tuple(self._action.shape)}, got {tuple(action.shape)}")
-        if not action.isfinite().all():
+        if not (action.isfinite() if isinstance(action, Tensor) else np.isfinite(action)).all():
             raise UsageError("actions must be finite, got NaN or infinity")
-        self._action.copy_(action.detach())
+        self._action.copy_(action if isinstance(action, Tensor) else torch.from_numpy(action))
         with self._in_order_with_torch():
             self.sim.step()
-        outcome = self._status.clone()
-        truncated = outcome == int(Outcome.TIMEOUT)
-        return Step(
-            self.observe(draw), self._reward.clone(), (outcome > int(Outcome.RUNNING)) & ~truncated, truncated, outcome
-        )
 
     def observe(self, draw: bool = True) -> Tensor:
         return self.render() if self.task.visual and draw else self.states()

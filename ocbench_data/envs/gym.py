@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
-from ocbench_data.envs.batched import BatchedEnv
+from ocbench_data.envs.batched import BatchedEnv, endings
 from ocbench_data.envs.seeds import Seed, filled_seeds, first_seed, given_seeds
 from ocbench_data.errors import UsageError
 from ocbench_data.outcome import Outcome
@@ -28,28 +28,21 @@ def _spaces(env: BatchedEnv) -> "tuple[Box[Any], Box[Any]]":
     return Box(-np.inf, np.inf, env.states().shape[1:], np.float32), action
 
 
-def _info(outcome: np.ndarray) -> Info:
+def _info(outcome: Any) -> Info:
+    """Return the `info` of an `Outcome` code, or of an array of them."""
     return {
-        "success": outcome == Outcome.SUCCESS,
-        "is_success": outcome == Outcome.SUCCESS,  # the name that other trainers look for
-        "failure": outcome == Outcome.FAILURE,
-        "healthy": outcome < Outcome.UNHEALTHY,
-        "broken": outcome == Outcome.BROKEN,
+        "success": outcome == int(Outcome.SUCCESS),
+        "is_success": outcome == int(Outcome.SUCCESS),  # the name that other trainers look for
+        "failure": outcome == int(Outcome.FAILURE),
+        "healthy": outcome < int(Outcome.UNHEALTHY),
+        "broken": outcome == int(Outcome.BROKEN),
     }
-
-
-def _single_info(outcome: np.ndarray) -> Info:
-    return {key: bool(value) for key, value in _info(outcome[0]).items()}
 
 
 def _vector_info(outcome: np.ndarray, present: np.ndarray) -> Info:
     """Gymnasium marks, under `_key`, the environments for which `key` is given."""
     info = _info(outcome)
     return {key: value & present for key, value in info.items()} | {f"_{key}": present.copy() for key in info}
-
-
-def _step(env: BatchedEnv, actions: Any) -> list[np.ndarray]:
-    return [tensor.cpu().numpy() for tensor in env.step(actions)]
 
 
 def _side_by_side(images: torch.Tensor) -> np.ndarray:
@@ -87,14 +80,14 @@ class SingleEnv(gymnasium.Env):
         if self._time_limit is None:
             self._follow_time_limit()
         observation = self.batch.reset(filled_seeds(seeds, self.np_random))
-        return observation[0].cpu().numpy(), _single_info(self.batch.outcomes().cpu().numpy())
+        return observation[0].cpu().numpy(), _info(int(self.batch.outcomes()))
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
         if np.shape(action) != (7,):
             raise UsageError(f"an action must have shape (7,), got {tuple(np.shape(action))}")
         actions = action[None] if isinstance(action, torch.Tensor) else [action]
-        observation, reward, terminated, truncated, outcome = _step(self.batch, actions)
-        return observation[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), _single_info(outcome)
+        observations, rewards, outcomes = self.batch.step_on_host(actions)
+        return observations[0], rewards.item(), *endings(outcomes.item()), _info(outcomes.item())
 
     def render(self) -> Any:
         return _side_by_side(self.batch.render()[0]) if self.render_mode else None
@@ -162,7 +155,8 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         return observation, _vector_info(self.batch.outcomes().cpu().numpy(), np.array(mask))
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
-        observation, reward, terminated, truncated, outcome = _step(self.batch, actions)
+        observation, reward, outcome = self.batch.step_on_host(actions)
+        terminated, truncated = endings(outcome)
         ended, final = terminated | truncated, {}
         if self.metadata["autoreset_mode"] == AutoresetMode.SAME_STEP and ended.any():
             last = np.full(self.num_envs, None, object)
