@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import gc
 import itertools
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +16,9 @@ from helpers import REPO, demonstrate, generate, run
 from simulated_cuda.driver import DRIVER
 
 from ocbench_data import BatchedEnv, ChunkDataset, FreshChunks, GenerationConfig, Oracle, Outcome, load_dataset
+from ocbench_data.generate import recorder
 from ocbench_data.generate.config import ImageConfig
+from ocbench_data.sim.physics import Program, Stage
 from ocbench_policies.config import TrainConfig
 from ocbench_policies.trainer import train
 
@@ -79,6 +83,23 @@ def test_the_mujoco_back_end_stays_on_the_cpu_whatever_the_default_devices():
         assert all(tensor.is_cpu for tensor in env.step(torch.tensor(action)))
 
 
+def test_garbage_that_touches_the_gpu_is_not_collected_within_a_capture():
+    class Garbage:
+        def __del__(self):
+            collected.append(wp.get_stream("cuda:0").is_capturing)
+
+    def make_garbage():
+        garbage = Garbage()
+        garbage.itself = garbage
+        del garbage
+        return [[] for _ in range(10 * gc.get_threshold()[0])]
+
+    collected = []
+    Program([Stage(make_garbage)], "cuda:0")
+    gc.collect()
+    assert collected == [False]
+
+
 def test_the_oracle_advises_as_on_the_cpu(last_gpu):
     env = BatchedEnv(TASK, 2, backend="mujoco")
     env.reset(0)
@@ -95,6 +116,21 @@ def test_generation_makes_the_episodes_of_the_cpu_and_draws_them(visual_blocks):
     assert np.median(np.abs(demos.episodes["length"] - list(map(len, expected)))) <= 1
     start = BatchedEnv(f"visual-{TASK}", 1, backend="mujoco", resolution=32).reset([expected[0].seed])
     assert (demos[0]["observation.images.side"][0].float() - start[0, 1].float()).abs().mean() < 1
+
+
+def test_a_canonical_dataset_is_built_on_the_gpu_whose_batch_shrinks_near_the_end(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path))
+    monkeypatch.setattr(recorder, "FEW_GPU_WORLDS", 1)
+    with mock.patch.object(
+        recorder.Recorder, "_shrink", autospec=True, side_effect=recorder.Recorder._shrink
+    ) as shrink:
+        demos = load_dataset(f"ocbench/{TASK}", episodes=12)
+    assert shrink.call_args.args[0].sim.device == "cuda:0"
+    expected = demonstrate(TASK, 12)
+    assert demos.episodes["seed"].tolist() == [episode.seed for episode in expected]
+    assert np.median(np.abs(demos.episodes["length"] - list(map(len, expected)))) <= 1
+    for index in range(12):  # no episode jumps where it moved to the smaller batch
+        assert demos[index]["qpos"][:, :6].diff(dim=0).abs().max() < 0.5
 
 
 @pytest.mark.parametrize("images", [False, True])

@@ -1,9 +1,11 @@
 """The interface that the two physics engines share, and the program that runs kernels around them."""
 
+import contextlib
 import functools
+import gc
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -84,6 +86,18 @@ def _capture_stream(device: str) -> wp.Stream | None:
     return None if device == "cpu" else wp.Stream(device)
 
 
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Collecting an old texture or graph, of Warp's or of torch's, makes CUDA calls that would invalidate a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Program:
     """Stages that run in order. Each run of capturable stages is replayed as one graph, on Warp's current stream."""
 
@@ -94,6 +108,7 @@ class Program:
                 self.calls += [stage.run for stage in run]
                 continue
             with (
+                _no_garbage_collection(),
                 wp.ScopedDevice(device),
                 wp.ScopedStream(_capture_stream(device), sync_enter=False),
                 wp.ScopedCapture(force_module_load=False) as capture,
