@@ -80,9 +80,10 @@ class PartWriter:
         index = self.first_episode + self.episodes
         columns = _columns(episode, self._features)
         for name, rows in columns.items():
-            self._arrays[name].append(rows)
             if name in SKETCHED:
+                rows = np.asfortranarray(rows)  # the sketch and the array both go entry by entry, so transpose once
                 self._unsketched.setdefault(name, []).append(rows)
+            self._arrays[name].append(rows)
         self._outcomes.append(
             {
                 "episode_index": index,
