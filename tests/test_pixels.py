@@ -2,9 +2,11 @@ import shutil
 
 import av
 import mujoco
+import mujoco_warp as mjw
 import numpy as np
 import pytest
-from helpers import LITE, assert_same_episodes, generate, refusal, run
+import warp as wp
+from helpers import LITE, assert_same_episodes, demonstrate, generate, refusal, run
 from PIL import Image
 
 from ocbench_data import BatchedEnv, ChunkDataset, DatasetError, get_task, load_dataset
@@ -42,6 +44,25 @@ def test_a_block_has_its_colour_at_its_projected_pixel_in_each_camera():
     for camera, image in enumerate(Cameras(get_task(task)).draw(state)[0]):
         r, g, b = image[pixel_of(task, state, camera, red)].astype(float)
         assert r > 2 * g and r > 1.8 * b
+
+
+@pytest.mark.parametrize("name", ["chamber-lite-easy-task2", "bowling-task1"])  # between them, every kind of shape
+def test_our_tracer_draws_what_mujoco_warps_draws(name):
+    task, size = get_task(name), 90  # not a whole number of tiles
+    (episode,) = demonstrate(name, 1)
+    cameras = Cameras(task, resolution=size, device="cpu")
+    plain = {"enable_specular": False, "enable_emission": False, "enable_per_light_ambient": False}
+    shadows = {"use_shadows": True, "shadow_light_fraction": 0.0}
+    with wp.ScopedDevice("cpu"):
+        context = mjw.create_render_context(
+            build_stage(task), 1, cam_res=(size, size), render_rgb=True, render_skybox=True, **shadows, **plain
+        )
+        for step in np.linspace(0, len(episode), 10).astype(int):
+            (ours,) = cameras.draw({key: rows[step : step + 1] for key, rows in episode.states.items()})
+            mjw.refit_bvh(cameras.model, cameras.data, context)
+            mjw.render(cameras.model, cameras.data, context)
+            theirs = context.rgb_data.numpy().view(np.uint8).reshape(3, size, size, 4)[..., 2::-1]
+            assert (np.abs(ours.astype(int) - theirs).max(-1) > 1).sum() <= 5  # a ray that grazes an edge may differ
 
 
 def test_buttons_show_their_state():

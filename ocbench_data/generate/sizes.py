@@ -13,7 +13,7 @@ USUAL_PARTS = 8
 
 FULL_STEP_BYTES, LITE_STEP_BYTES = 175, 205
 """On disk. They vary little between tasks, because objects at rest compress to nearly nothing."""
-CORE_SPEED, CORE_IMAGES = 350, 70
+CORE_SPEED, CORE_IMAGES = 350, 200
 """Simulated seconds, and images of 224 x 224, that one core makes in a second."""
 GPU_STEPS, GPU_IMAGES = 200_000, 2000
 """Full-rate steps and images that a GPU is taken to make in a second. The first is the paper's; neither is measured."""

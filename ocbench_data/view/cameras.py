@@ -1,4 +1,4 @@
-"""Drawing stored states through the front, side and wrist cameras, with MuJoCo Warp's ray tracer."""
+"""Drawing stored states through the front, side and wrist cameras."""
 
 import functools
 import re
@@ -16,6 +16,7 @@ from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.simulation import Simulation, copy_row
 from ocbench_data.view.objects import looks_of
 from ocbench_data.view.stage import DRAWN_FIELDS, build_stage
+from ocbench_data.view.tracer import Tracer
 
 wp.set_module_options({"enable_backward": False})
 
@@ -50,23 +51,13 @@ def pose_scene(
         scene.geom_rgba[row, tinted[i][0]] = palette[colour]
 
 
-@wp.kernel
-def unpack_pixels(packed: wp.array2d[wp.uint32], images: wp.array4d[wp.vec3ub]) -> None:
-    """Turn the ray tracer's 0xAARRGGBB words into red, green and blue bytes."""
-    row, camera, y, x = wp.tid()
-    word = packed[row, (camera * images.shape[2] + y) * images.shape[3] + x]
-    images[row, camera, y, x] = wp.vec3ub(
-        wp.uint8(word >> wp.uint32(16)), wp.uint8(word >> wp.uint32(8)), wp.uint8(word)
-    )
-
-
 class Cameras:
     """`worlds` is how many states usually come at once. A CPU gains nothing from batches, so it draws them singly."""
 
     def __init__(self, task: Task, worlds: int = 1, resolution: int = 224, device: str | None = None) -> None:
         require_within("resolution", resolution, 16, 1024)
         _, device = choose_backend("warp", device)
-        self.worlds = 1 if device == "cpu" else max(1, min(worlds, GPU_PIXELS // resolution**2))
+        self.worlds = 1 if device == "cpu" else max(1, min(worlds, GPU_PIXELS // max(resolution, 224) ** 2))
         self.task, self.resolution, self.device = task, resolution, device
         stage = build_stage(task)
         tinted = [
@@ -79,22 +70,12 @@ class Cameras:
             self.palette = wp.array([(*colour, 1) for colour in looks_of(task).state_colours], dtype=wp.vec4)
             self.model = mjw.put_model(stage, batch_sizes={"geom_rgba": self.worlds})
             self.data = mjw.make_data(stage, nworld=self.worlds, nconmax=1, njmax=1)
-            self.context = mjw.create_render_context(
-                stage,
-                self.worlds,
-                cam_res=(resolution, resolution),
-                render_rgb=True,
-                use_shadows=True,
-                shadow_light_fraction=0.0,
-                render_skybox=True,
-                enable_specular=False,
-                enable_emission=False,
-                enable_per_light_ambient=False,
-            )
+            poses = {name: getattr(self.data, name) for name in ("geom_xpos", "geom_xquat", "cam_xpos", "cam_xmat")}
+            self.tracer = Tracer(stage, poses | {"geom_rgba": self.model.geom_rgba}, resolution)
         self.scene = Scene()
         for name in field_types(Scene):
             setattr(self.scene, name, getattr(self.model if name == "geom_rgba" else self.data, name))
-        self.trace = Program([Stage(self._trace)], device)
+        self.place = Program([Stage(self._place)], device)
 
     def draw(self, states: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the (N, 3, H, W, 3) bytes of N stored states, on the host, in the order front, side, wrist."""
@@ -119,16 +100,15 @@ class Cameras:
             for first in range(0, len(worlds), self.worlds):
                 some = slice(first, min(first + self.worlds, len(worlds)))
                 wp.launch(pose_scene, self.worlds, [state, chosen[some], self.tinted, self.palette, self.scene])
-                self.trace()
-                wp.launch(unpack_pixels, images[some].shape, [self.context.rgb_data, images[some]])
+                self.place()
+                self.tracer.trace(images[some])
 
     @functools.cached_property
     def _rules(self) -> Simulation:
         """A simulation that never steps. It works out where the furniture of a stored state stands."""
         return Simulation(self.task, self.worlds, backend="mujoco", sleep=False, threaded=False)
 
-    def _trace(self) -> None:
+    def _place(self) -> None:
         mjw.kinematics(self.model, self.data)
         mjw.camlight(self.model, self.data)
-        mjw.refit_bvh(self.model, self.data, self.context)
-        mjw.render(self.model, self.data, self.context)
+        self.tracer.place()

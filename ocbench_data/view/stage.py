@@ -61,5 +61,7 @@ def _add_surroundings(spec: mujoco.MjSpec) -> None:
 
     spec.visual.headlight.diffuse, spec.visual.headlight.ambient = grey(0.34), grey(0.28)
     down = {"dir": (0, 0, -1), "specular": grey(0)}
-    spec.worldbody.add_light(type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, diffuse=grey(0.7), **down)
-    spec.worldbody.add_light(pos=(0.25, 0, 0.5), diffuse=grey(0.3), cutoff=90, exponent=1, castshadow=False, **down)
+    spec.worldbody.add_light(name="sun", type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, diffuse=grey(0.7), **down)
+    spec.worldbody.add_light(
+        name="lamp", pos=(0.25, 0, 0.5), diffuse=grey(0.3), cutoff=90, exponent=1, castshadow=False, **down
+    )
