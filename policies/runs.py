@@ -110,7 +110,13 @@ def load_run(path: Path) -> Checkpoint:
     saved = read_checkpoint(path)
     if saved.metrics is not None:
         return saved
-    described = saved if saved.architecture else read_checkpoint(path.with_name(POLICY_FILE))
+    try:
+        described = saved if saved.architecture else read_checkpoint(path.with_name(POLICY_FILE))
+    except UsageError as error:
+        raise UsageError(
+            f"{path.with_name(POLICY_FILE)} is missing or damaged, and a run of release 0.2.0 keeps its config there: "
+            "restore it from a copy"
+        ) from error
     rows = [row for row in read_metrics(path.parent) if row["step"] <= saved.step]
     return replace(saved, architecture=described.architecture, config=described.config, metrics=rows)
 

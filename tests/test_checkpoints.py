@@ -101,6 +101,17 @@ def test_the_remedy_for_a_damaged_trainers_file_keeps_the_weights(blocks, finish
     torch.testing.assert_close(after, before, rtol=0, atol=1e-4)  # one step of Adam, at a rate of 0.95e-4
 
 
+@pytest.mark.parametrize(
+    ("name", "words"), [("policy.safetensors", "from a copy"), ("metrics.jsonl", "delete that line")]
+)
+def test_damage_to_a_run_of_format_version_1_names_the_file(name, words, blocks, tmp_path):
+    path = shutil.copytree(FIXTURES / "run-v1", tmp_path / "run") / name
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(UsageError, match=words) as refused:
+        train(tiny(blocks, path.parent))
+    assert_one_line_about(path, refused.value)
+
+
 def test_a_policy_of_format_version_2_gives_the_actions_that_it_gave():
     state, noise = torch.linspace(-1, 1, 28)[None], torch.linspace(2, -2, 21)[None]
     actions = load_policy(FIXTURES / "policy-v2-flow.safetensors").act(state, noise)
