@@ -1,45 +1,118 @@
-"""Check and time every GPU path."""
+"""Verify and time the three main calls on a GPU, and print a table for a bug report. See gpu_checks.py."""
 
+import contextlib
+import json
+import os
+import platform
+import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
+import simulated_cuda
+from common import print_header, print_row
+from gpu_checks import CHECKS, Figure
 
 from ocbench_data.cli.command import command
-from ocbench_data.errors import UsageError
+from ocbench_data.errors import UsageError, require_within
+from ocbench_data.machine import library_versions, usable_cores, usable_memory
 
-STAGES = (
-    ["-m", "pytest", "-m", "gpu", "--numprocesses", "auto", "--maxprocesses", "8"],  # compiles the kernels in parallel
-    ["tools/bench.py", "warp", "training"],
-)
+GRACE = 20
+"""Seconds that a check has to end its own processes, once it is out of time."""
 
 
 @dataclass(frozen=True)
 class Config:
-    """Run the tests that need a GPU, then the benchmarks of generation and training on it."""
+    """Check load_dataset, ocb-gen, training under torchrun, NCCL, images and streaming. It needs 15 GB of disk."""
 
     minutes: float = 10
-    """Stop after so long. The kernels stay compiled, so a second run gets further."""
+    """Stop after so long. Kernels stay compiled, so a second run gets further."""
+    scratch: Path | None = None
+    """Where to put the data, which is deleted afterwards. Default: the temporary folder."""
     rehearse: bool = False
-    """Go on without a GPU: the tests skip, and the benchmarks use the CPU."""
+    """Run tiny versions on simulated GPUs. That tries this script, and its figures mean nothing."""
+
+
+def run_check(name: str, folder: Path, seconds: float, rehearse: bool) -> list[Figure] | str:
+    """Run a check in a process of its own, so that a crash ends only that. Return its figures, or why it failed."""
+    empty_cache = {"HF_ASSETS_CACHE": str(folder / "work" / "cache"), "HF_HUB_OFFLINE": "1"}
+    environment = os.environ | empty_cache | (simulated_cuda.environment() if rehearse else {})
+    script, log = Path(__file__).with_name("gpu_checks.py").resolve(), folder / f"{name}.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [sys.executable, script, name, str(seconds)],
+            stdout=output,
+            stderr=output,
+            cwd=folder / "work",
+            env=environment,
+            start_new_session=True,
+        )
+    try:
+        process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return "out of time: run it again, or raise --minutes"
+    finally:
+        for number in (signal.SIGTERM, signal.SIGKILL):  # torchrun passes the first on to its ranks
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, number)
+                process.wait(GRACE)
+    if process.returncode:
+        last_line = (log.read_text(errors="replace").strip().splitlines() or [f"exit code {process.returncode}"])[-1]
+        return last_line[:200].replace("|", "/")
+    return [Figure(*values) for values in json.loads((folder / "work" / f"{name}.json").read_text())]
+
+
+def cells_of(figure: Figure) -> list[str]:
+    """Return a figure's description, value, target and verdict. Missing a speed is no failure: GPUs differ."""
+    value = (
+        figure.value
+        if isinstance(figure.value, str)
+        else format(figure.value, ",.0f" if figure.value >= 100 else ".3g")
+    )
+    if figure.target is None:
+        return [figure.what, value, "", "ok"]
+    is_met = float(figure.value) <= figure.target if figure.is_ceiling else float(figure.value) >= figure.target
+    target = f"{'at most' if figure.is_ceiling else 'at least'} {figure.target:,g}"
+    return [figure.what, value, target, "ok" if is_met else "slow" if figure.is_speed else "FAILED"]
 
 
 @command(Config)
 def main(config: Config) -> None:
-    if not (torch.cuda.is_available() or config.rehearse):
-        raise UsageError("there is no CUDA device here: pass --rehearse to try the script on the CPU")
-    began, failures = time.monotonic(), 0
-    for stage in STAGES:
-        left = 60 * config.minutes - (time.monotonic() - began)
-        try:
-            failures += subprocess.call([sys.executable, *stage], cwd=Path(__file__).parents[1], timeout=left) != 0
-        except subprocess.TimeoutExpired:
-            raise UsageError("out of time: run it again, or raise --minutes") from None
-    print(f"{len(STAGES) - failures} of {len(STAGES)} stages passed in {time.monotonic() - began:.0f} s")
-    sys.exit(bool(failures))
+    require_within("minutes", config.minutes, 1)
+    if config.scratch and not config.scratch.is_dir():
+        raise UsageError(f"there is no folder {config.scratch}: make it, or leave --scratch out")
+    began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="check-gpu-", dir=config.scratch)).resolve()
+    (folder / "work").mkdir()
+    rows: list[list[str]] = []
+    try:
+        for name in CHECKS:
+            print(f"checking {name} ...", file=sys.stderr, flush=True)
+            start = time.monotonic()
+            left = 60 * config.minutes - (start - began)
+            result = run_check(name, folder, left, config.rehearse) if left > 0 else "not run: out of time"
+            lines = [[result, "", "", "FAILED"]] if isinstance(result, str) else list(map(cells_of, result))
+            rows += [[name, *line, "" if i else f"{time.monotonic() - start:.0f}"] for i, line in enumerate(lines)]
+            if name == "devices" and isinstance(result, str):
+                break
+    finally:
+        shutil.rmtree(folder / "work", ignore_errors=True)
+
+    versions = ", ".join(f"{name} {version}" for name, version in library_versions().items())
+    print(f"\n{platform.platform()}, {usable_cores()} cores, {usable_memory() / 1e9:.0f} GB")
+    print(f"Python {platform.python_version()}, {versions}")
+    print("A rehearsal on simulated GPUs: the figures mean nothing.\n" if config.rehearse else "")
+    print_header("Check", "What", "Figure", "Target", "Verdict", "Seconds")
+    for row in rows:
+        print_row(row)
+    failed = sum(row[4] == "FAILED" for row in rows)
+    print(f"\n{failed} failed, in {time.monotonic() - began:.0f} s." + f" The logs are in {folder}." * bool(failed))
+    if failed:
+        sys.exit(1)
+    shutil.rmtree(folder)
 
 
 if __name__ == "__main__":
