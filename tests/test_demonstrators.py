@@ -1,4 +1,7 @@
+import faulthandler
 import itertools
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +10,10 @@ import warp as wp
 from helpers import LITE, demonstrate
 
 from ocbench_data import BatchedEnv, Knobs, UsageError, get_task, list_tasks
+from ocbench_data.demos.actor import Actor
+from ocbench_data.demos.demonstrator import Demonstrator
+from ocbench_data.demos.plan import MOST_WAYPOINTS, begin_plan, stay
+from ocbench_data.demos.strategies import bowling
 from ocbench_data.demos.strategies.switch import fewest_presses
 from ocbench_data.outcome import Outcome
 from ocbench_data.tasks.simulation import Simulation
@@ -49,6 +56,24 @@ def test_action_statistics_are_the_benchmarks(task, deviations):
     if task != LITE:
         before, after = (np.concatenate([e.action[cut, :6] for e in episodes]) for cut in (slice(-1), slice(1, None)))
         assert np.corrcoef(before.T, after.T).diagonal(6).min() > 0.995
+
+
+@pytest.mark.parametrize(
+    ("task", "knobs", "least"),
+    [
+        ("block-lite-triple-task2", {}, 0.6),
+        ("chamber-lite-easy-task1", {}, 0.75),
+        ("chamber-lite-easy-task2", {}, 0.5),
+        ("switch-lite-3x3-task2", {"mistake_probability": 0}, 0.9),
+        ("hanoi-lite-double-task2", {}, 0.65),
+    ],
+)
+def test_every_familys_demonstrator_succeeds(task, knobs, least):
+    assert succeeded(demonstrate(task, 16, **knobs)) >= least
+
+
+def test_the_bowling_demonstrator_knocks_pins_down():
+    assert 0.1 < np.mean([episode.reward.sum() for episode in demonstrate("bowling-task1", 40)]) < 0.5
 
 
 def test_replaying_an_episodes_actions_from_its_seed_repeats_it():
@@ -112,6 +137,53 @@ def test_coverage_sets_the_start_area(coverage):
     assert (max(abs(episode.states["qpos"][0, 15]) for episode in episodes) < 0.14) == (coverage < 1)
 
 
+@pytest.fixture
+def watchdog():
+    """Ends the process if a test hangs. No signal can interrupt a kernel."""
+    faulthandler.dump_traceback_later(300, exit=True, file=sys.__stderr__)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.mark.parametrize("task", [name for name in list_tasks() if "lite" in name or "bowling" in name])
+def test_no_coverage_still_gives_starts_that_are_not_solved(task, watchdog):
+    sim = Simulation(task, 8, backend="mujoco", coverage=0)
+    sim.reset(np.arange(8))
+    sim.step()
+    assert (sim.state.status.numpy() == Outcome.RUNNING).all()
+
+
+def test_slip_sets_how_far_a_block_is_put_from_its_goal():
+    def median_miss(slip):
+        misses = []
+        for episode in demonstrate("block-lite-double-task1", 12, slip=slip, mistake_probability=0):
+            first = episode.segments[0]
+            spot = episode.states["qpos"][first["stop"], 14 + 7 * first["target.block"] :][:2]
+            misses.append(np.linalg.norm(spot - first["target.block_pos"][:2]))
+        return np.median(misses)
+
+    assert median_miss(0) < 0.005 and median_miss(2) > 0.008
+
+
+@wp.func
+def plan_too_much(me: wp.ref[Actor]):
+    begin_plan(me, 0.0)
+    for _ in range(MOST_WAYPOINTS):
+        stay(me, 1.0, 1.0)
+
+
+def test_a_plan_with_too_many_waypoints_is_refused_and_spares_the_next_world(monkeypatch):
+    monkeypatch.setattr(bowling, "STRATEGY", replace(bowling.STRATEGY, plan=plan_too_much, control=None))
+    sim = Simulation("bowling-task1", 2, backend="mujoco")
+    sim.reset([0, 1])
+    sim.state.status[1:].fill_(Outcome.IDLE)
+    demonstrator = Demonstrator(sim, Knobs())
+    demonstrator.act()
+    assert not demonstrator.crew.plans.numpy()["position"][1].any()
+    with pytest.raises(UsageError, match="waypoints"):
+        demonstrator.take_segments()
+
+
 def test_markovian_data_loses_its_memory_but_still_succeeds():
     def autocorrelation(episodes):
         pairs = np.concatenate([np.stack([e.action[:-1, 0], e.action[1:, 0]], axis=1) for e in episodes])
@@ -124,14 +196,21 @@ def test_markovian_data_loses_its_memory_but_still_succeeds():
 
 @pytest.mark.parametrize(
     "knobs",
-    [{"pace": (2, 1)}, {"pace": (0, 1)}, {"mistake_probability": 1.5}, {"variety": float("nan")}, {"coverage": -1}],
+    [
+        {"pace": (2, 1)},
+        {"pace": (0, 1)},
+        {"mistake_probability": 1.5},
+        {"variety": float("nan")},
+        {"coverage": -1},
+        {"slip": 3},
+    ],
 )
 def test_a_knob_out_of_range_is_refused_by_name(knobs):
     with pytest.raises(UsageError, match=next(iter(knobs))):
         Knobs(**knobs)
 
 
-@pytest.mark.parametrize("knobs", [{"pace": (1, 1)}, {"mistake_probability": 0}, {"markovian": True}])
+@pytest.mark.parametrize("knobs", [{"pace": (1, 1)}, {"mistake_probability": 0}, {"markovian": True}, {"slip": 0}])
 def test_a_knob_that_the_task_lacks_is_refused_by_name(knobs):
     with pytest.raises(UsageError, match=f"no {next(iter(knobs))} knob"):
         demonstrate("bowling-task1", 1, **knobs)

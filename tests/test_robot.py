@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from helpers import demonstrate
 
-from ocbench_data.sim.robot import ARM
-from ocbench_data.tasks.simulation import Simulation
+from ocbench_data import get_task
+from ocbench_data.sim.robot import ARM, DRIVER, PINCH_AT_HOME
+from ocbench_data.tasks.simulation import Simulation, build_scene
 
 PINCH, CLOSURE, TOUCH = slice(12, 15), 17, 18
 SERVO_SHARES = {"block-single-task1": (0.20, 0.34, 0.096), "block-lite-single-task1": (0.69, 0.86, 0.40)}
@@ -85,6 +86,41 @@ def test_the_jaws_shut_in_the_benchmarks_time_and_feel_each_other():
     shut = hold(sim, 30, gripper=1)
     assert shut[CLOSURE] / 3 == pytest.approx(0.978, abs=0.003)
     assert shut[TOUCH] == pytest.approx(0.35, abs=0.04)
+
+
+@pytest.mark.parametrize("action", [0.6, 0.8, 1.0])
+def test_a_saturated_servo_does_not_chatter(action):
+    model = Simulation("block-lite-single-task1", 1, backend="mujoco", sleep=False).model
+    data = mujoco.MjData(model)
+    data.ctrl[:6], data.ctrl[6:] = data.qpos[:6], 0.8 * 0.6 * action
+    data.ctrl[5] += 1.8 * action
+    speeds = []
+    for _ in range(20):
+        mujoco.mj_step(model, data)
+        speeds.append(data.qvel[[5, DRIVER]].copy())
+    late = np.array(speeds[10:])
+    assert (late.min(axis=0) > 0).all() and np.abs(np.diff(late, 2, axis=0)).max() < 0.3
+
+
+def test_the_palm_stops_a_held_block_where_the_benchmarks_does():
+    model = build_scene(get_task("block-single-task1")).compile()
+    data = mujoco.MjData(model)
+
+    def is_touched(depth):
+        """Whether a block meets the open gripper when its top is this far above the pinch point."""
+        data.qpos[14:17] = np.add(PINCH_AT_HOME, (0, 0, depth - 0.03))
+        mujoco.mj_forward(model, data)
+        return model.body("wrist_3").id in model.body_weldid[model.geom_bodyid[data.contact.geom]]
+
+    assert is_touched(0.057) and not is_touched(0.052)
+
+
+def test_plungers_and_pins_rest_at_the_benchmarks_heights():
+    for task, entry, height in (("switch-3x3-task1", 14, 0.000462), ("bowling-task1", 23, 0.075221)):
+        sim = Simulation(task, 1, backend="mujoco", sleep=False)
+        sim.reset([0])
+        hold(sim, 20)
+        assert sim.state.qpos.numpy()[0, entry] == pytest.approx(height, abs=1e-5)
 
 
 @pytest.mark.parametrize("task", ["block-lite-quadruple-task3", "hanoi-lite-single-task2", "bowling-task1"])

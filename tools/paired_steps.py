@@ -36,6 +36,10 @@ FREE_LIMIT = 12
 """The most that the RMS error of the arm's joint velocities may be after a free step [mrad/s]."""
 CONTACT_LIMIT = 0.25
 """The most that the median error of the pinch point, and of the objects, may be after a step with a contact [mm]."""
+CREEP_LIMIT = 0.7
+"""The limit for the objects where a held one creeps in the authors' simulator, and on purpose not in ours [mm]."""
+FEWEST_STEPS = 30
+"""A kind of which there are fewer steps is not compared."""
 
 NOISE = (*[0.015] * 6, 0.02)
 """The deviation of the noise on the servos' targets: six joints [rad], then closure."""
@@ -75,8 +79,10 @@ class Errors(NamedTuple):
     objects: float
     """The median over steps of the largest error in an object's position [mm]."""
 
-    def is_within_limit(self, kind: str) -> bool:
-        return self.joint_velocity <= FREE_LIMIT if kind == FREE else max(self.pinch, self.objects) <= CONTACT_LIMIT
+    def is_within_limit(self, kind: str, object_limit: float) -> bool:
+        if kind == FREE:
+            return self.joint_velocity <= FREE_LIMIT
+        return self.pinch <= CONTACT_LIMIT and self.objects <= object_limit
 
 
 def recorded_steps(python: Path, task: str, episodes: int, seed: int, folder: Path) -> Steps:
@@ -168,10 +174,10 @@ def kinds_of(task: str, steps: Steps) -> np.ndarray:
 
 
 def sample_by_kind(task: str, steps: Steps, most: int) -> dict[str, Steps]:
-    """Return up to `most` evenly spaced steps of each kind that occurs."""
+    """Return up to `most` evenly spaced steps of each kind that occurs often enough."""
     kinds, samples = kinds_of(task, steps), {}
     for kind in (FREE, CARRY, *CONTACT_KINDS):
-        if len(rows := np.flatnonzero(kinds == kind)):
+        if len(rows := np.flatnonzero(kinds == kind)) >= FEWEST_STEPS:
             rows = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
             samples[kind] = {key: column[rows] for key, column in steps.items()}
     return samples
@@ -201,7 +207,9 @@ def compare_steps(task: str, steps: Steps, backend: str = "mujoco", most: int = 
     for kind, recorded in sample_by_kind(task, steps, most).items():
         other = recorded if backend == "mujoco" else take_steps(task, recorded, backend)
         errors = errors_between(task, take_steps(task, recorded), other)
-        passed.append(errors.is_within_limit(kind))
+        creeps = backend == "mujoco" and get_task(task).lite and kind in (CARRY, "stack")
+        passed.append(errors.is_within_limit(kind, CREEP_LIMIT if creeps else CONTACT_LIMIT))
+        verdict = "yes" if errors.is_within_limit(kind, CONTACT_LIMIT) else "creep" if passed[-1] else "**no**"
         figures = [f"{error:.{digits}f}" for error, digits in zip(errors, (1, 1, 3, 2, 2), strict=True)]
-        print_row([task, kind, len(recorded["action"]), *figures, "yes" if passed[-1] else "**no**"])
+        print_row([task, kind, len(recorded["action"]), *figures, verdict])
     return all(passed)

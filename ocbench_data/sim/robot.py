@@ -127,7 +127,7 @@ SERVO_FITS = {
     0.005: ServoFit((0.202, 0.152, 0.357, 0.229, 0.247, 0.252, 0.0091), (389, 389, 391, 95.2, 96.5, 99.5, 4.89), 56.4),
     1 / 300: ServoFit((0.143, 0.089, 0.219, 0.162, 0.154, 0.174, 0.0076), (405, 405, 405, 103, 103, 101, 5.09), 42.3),
 }
-"""By physics step [s]: the first for `discrete`, the second for bowling's `implicitfast`. tools/fit_servos.py derives them."""
+"""By physics step [s], from tools/fit_servos.py. The first is for `discrete`, and bowling's for `implicitfast`."""
 
 
 def nearest_servo_fit(timestep: float) -> ServoFit:
