@@ -36,6 +36,8 @@ class Agent:
     """How a chunk is compared with the oracle's."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.act, Policy):
+            raise UsageError("calling a Policy gives its loss: evaluate it as it is, or give the Agent policy.act")
         for name in ("chunk_length", "history", "stride"):
             if (value := getattr(self, name)) is not None:
                 require_within(name, value, 1)

@@ -70,7 +70,7 @@ def simulated_worlds(agent: Agent, count: int, backend: str) -> BatchedWorlds:
     assert agent.task
     device = agent.device if torch.device(agent.device).type == "cuda" and backend != "mujoco" else None
     options: dict[str, Any] = {"backend": backend, "device": device, "resolution": agent.resolution}
-    return BatchedWorlds(BatchedEnv(agent.task, count, autoreset=False, sleep=True, **options))
+    return BatchedWorlds(BatchedEnv(agent.task, count, autoreset=False, **options))
 
 
 @contextlib.contextmanager

@@ -136,8 +136,8 @@ def test_our_gymnasium_environments_play_the_episodes_of_the_batched_one():
         return lambda env: states.append(getattr(getattr(env, "unwrapped", env), "batch", env).states()[0])
 
     evaluate(policy, 2, backend="mujoco", watch=keep_twelfth("batched"))
-    single = gymnasium.make(name, max_episode_steps=BRIEF, sleep=True)
-    vector = gymnasium.make_vec(name, 3, max_episode_steps=BRIEF, backend="mujoco", sleep=True)
+    single = gymnasium.make(name, max_episode_steps=BRIEF)
+    vector = gymnasium.make_vec(name, 3, max_episode_steps=BRIEF, backend="mujoco")
     for env in (single, vector):
         assert evaluate(policy, 2, env=env, watch=keep_twelfth("gymnasium"))["mean_length"] == BRIEF
         torch.testing.assert_close(last["gymnasium"][-1], last["batched"][BRIEF], atol=1e-3, rtol=0)
