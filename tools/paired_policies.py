@@ -147,27 +147,34 @@ def report(name: str, value: float, margin: float | None, limit: float | None, a
     return holds
 
 
-def check_policy(
-    run: Path, reference: Path, episodes: int | None = None, *, folder: Path | None = None, backend: str = "mujoco"
-) -> bool:
+def check_policy(run: Path, reference: Path, episodes: int | None = None, *, folder: Path | None = None) -> bool:
     """Print how a run's policy fares in the two simulators, and return whether every limit holds.
 
     `reference` is the Python of an environment that has the authors' package, and must be of the same version as ours.
     The reference's episodes are most of the cost. If `folder` is given they are kept there, and used again.
     """
     policy = load_policy(run)
-    agent, task = Agent.of(policy), get_task(policy.architecture.task)
+    identity = repr(policy.architecture).encode() + safetensors.torch.save(policy.state_dict())
+    return check_agent(Agent.of(policy), policy.architecture.head, identity, reference, episodes, folder)
+
+
+def check_agent(
+    agent: Agent, label: str, identity: bytes, reference: Path, episodes: int | None, folder: Path | None
+) -> bool:
+    """As `check_policy`, for any agent. `identity` must change whenever the agent does."""
+    assert agent.task
+    task = get_task(agent.task)
     if task.visual:
-        raise UsageError(f"{run} sees images, which the two simulators draw differently: give a state-based policy")
+        raise UsageError("the two simulators draw images differently: give a policy that sees states")
     seeds = [episode_seed(0, "eval", index) for index in range(episodes or EPISODES)]
-    weights = hashlib.sha256(repr(policy.architecture).encode() + safetensors.torch.save(policy.state_dict()))
-    path = folder and folder / f"{task.name}-{len(seeds)}-episodes-policy-{weights.hexdigest()[:12]}.npz"
+    digest = hashlib.sha256(identity).hexdigest()[:12]
+    path = folder and folder / f"{task.name}-{len(seeds)}-episodes-policy-{digest}.npz"
     theirs = kept(path, lambda: play_in_reference(agent, task, reference, seeds))
-    worlds = simulated_worlds(agent, len(seeds), backend)
+    worlds = simulated_worlds(agent, len(seeds), "mujoco")
     paired = play(agent, task, GivenStarts(worlds.env, under("start.", theirs)), seeds)
     unpaired = play(agent, task, worlds, seeds)
 
-    print_header(f"{policy.architecture.head} on {task.name}, {len(seeds):,} episodes", "Result", "Limit", "Holds")
+    print_header(f"{label} on {task.name}, {len(seeds):,} episodes", "Result", "Limit", "Holds")
     for name, table in (("the reference", theirs), ("ours, from its starts", paired), ("ours", unpaired)):
         report(f"Score in {name}", np.nanmean(table["score"]), margin_of(table["score"]), None)
     gaps = paired["score"] - theirs["score"]
@@ -187,6 +194,6 @@ def check_policy(
             report("Blocks lifted, points above the reference", lifted.mean(), margin_of(lifted), LIFTED_LIMIT)
         )
     print()
-    passed.append(compare_steps(task.name, under("step.", theirs), backend))
+    passed.append(compare_steps(task.name, under("step.", theirs)))
     print()
     return all(passed)

@@ -78,6 +78,7 @@ class Oracle:
         for t in range(length):
             (step if t < length - 1 else demonstrator.act)()
             actions[:, t] = sim.io.action.numpy()
+        demonstrator.take_segments()  # it raises if a plan had too many waypoints
         return actions[0] if single else actions
 
     def _rig_for(self, worlds: int) -> tuple[Demonstrator, Program]:
