@@ -41,7 +41,8 @@ class Config:
     """A dataset of switch-lite-3x3-task1."""
     reference: Path | None = None
     """The Python of an environment that has the authors' `ocbench`. Without it, the policy plays only in ours."""
-    steps: int = 4000
+    steps: int = 1000
+    """Few, so that the policy fails often enough for a difference to show. With 4,000 it hardly ever does."""
     episodes: int = 500
     recordings: Path | None = None
     """A folder in which to keep what the reference has played, for the next run."""
