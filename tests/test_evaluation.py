@@ -4,6 +4,7 @@ import types
 
 import gymnasium
 import numpy as np
+import paired_policies
 import pytest
 import torch
 from helpers import FIXTURES, LITE
@@ -245,3 +246,30 @@ def test_ocb_eval_says_what_the_reference_needs(monkeypatch):
         ocb_eval(REFERENCE_FLAGS)
     with pytest.raises(SystemExit, match="for our simulator"):
         ocb_eval([*REFERENCE_FLAGS, "--test-mse"])
+
+
+class WithState(gymnasium.Wrapper):
+    """Our environment, reporting its state as the authors' does. `gain` scales the actions."""
+
+    def __init__(self, gain):
+        super().__init__(gymnasium.make(f"ocbench/{LITE}-v0", max_episode_steps=15))
+        self.gain = gain
+
+    def state(self):
+        return {name: self.unwrapped.get_state()[name] for name in ("qpos", "qvel")}
+
+    def reset(self, **options):
+        return super().reset(**options)[0], self.state()
+
+    def step(self, action):
+        *step, info = super().step(self.gain * action)
+        return *step, info | self.state()
+
+
+@pytest.mark.parametrize(("gain", "holds"), [(1, True), (0.5, False)])
+def test_the_paired_check_tells_our_simulator_from_one_with_weaker_servos(gain, holds, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ocbench", types.SimpleNamespace(make=lambda name: WithState(gain)))
+    monkeypatch.setattr(paired_policies, "compare_steps", lambda task, steps: True)
+    agent = Agent(lambda state, noise: 0.1 * noise.reshape(-1, 3, 7), LITE, noise_size=21)
+    assert paired_policies.check_agent(agent, "noise", b"", sys.executable, 2, None) == holds
+    assert ("between pinch points, mm | 0.0 |" in capsys.readouterr().out) == holds
