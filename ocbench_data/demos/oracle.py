@@ -84,7 +84,7 @@ class Oracle:
     def _rig_for(self, worlds: int) -> tuple[Demonstrator, Program]:
         if self._rig is None or self._rig[0].sim.worlds != worlds:
             sim = Simulation(self.task, worlds, backend=self.backend, device=self.device, sleep=True)
-            demonstrator = Demonstrator(sim, self.knobs, forgetful=True)
+            demonstrator = Demonstrator(sim, self.knobs, log_size=1, forgetful=True)
             if self.motion == "spline":
                 demonstrator.crew.motions = wp.zeros(worlds, dtype=Motion, device=sim.device)
             self._rig = demonstrator, sim.program(before=[Stage(demonstrator.act)])
