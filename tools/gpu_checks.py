@@ -44,7 +44,7 @@ class Sizes(NamedTuple):
     resolution: int = 224
     reduced_numbers: int = 2**27
     seconds_timed: float = 2
-    training_flags: tuple[str, ...] = ("--preset=paper", "--steps=3000", "--episodes=1000")
+    training_flags: tuple[str, ...] = ("--preset=paper", "--steps=3000")
 
 
 TINY_NETWORK = ("--width=16", "--depth=2", "--batch-size=8", "--no-compile")
@@ -201,9 +201,8 @@ def training(seconds: float) -> Iterator[Figure]:
 
     script = Path(__file__).parents[1] / "policies" / "train.py"
     data = "data" if Path("data").exists() else "cpu"  # so that a failure of generation does not hide this check
-    has_enough = Manifest.load(Path(data)).episodes("train") >= 1000
-    flags = [flag for flag in SIZES.training_flags if has_enough or not flag.startswith("--episodes")]
-    ranks = _torchrun(script, f"--data={data}", "--out=run", *flags)
+    episodes = min(1000, Manifest.load(Path(data)).episodes("train"))
+    ranks = _torchrun(script, f"--data={data}", f"--episodes={episodes}", "--out=run", *SIZES.training_flags)
     # The loss is plotted at a fixed interval, whose median duration leaves out compiling and checkpoints.
     plotted = EventAccumulator("run/tensorboard").Reload().Scalars("loss")
     speeds = [(b.step - a.step) / (b.wall_time - a.wall_time) for a, b in itertools.pairwise(plotted)]
