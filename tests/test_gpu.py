@@ -62,8 +62,8 @@ def test_an_environment_steps_as_on_the_cpu_whichever_stream_torch_is_on(own_str
         np.testing.assert_allclose(restored[:, :18].cpu(), episode.states["observation.state"][:2, :18], atol=1e-4)
 
 
-def test_images_are_those_of_the_cpu_and_never_leave_the_gpu(last_gpu):
-    task = "visual-switch-lite-3x3-task2"
+@pytest.mark.parametrize("task", ["visual-switch-lite-3x3-task2", "visual-bowling-task1"])  # colours, and meshes
+def test_images_are_those_of_the_cpu_and_never_leave_the_gpu(task, last_gpu):
     expected = BatchedEnv(task, 3, backend="mujoco", resolution=32).reset(0)
     env = BatchedEnv(task, 3, device=last_gpu, resolution=32)
     with torch.cuda.stream(torch.cuda.Stream(last_gpu)):

@@ -89,12 +89,15 @@ def kernels(seconds: float) -> Iterator[Figure]:
             for stage in stages:
                 stage.run()
         launches.extend(listed)
+        program.calls = []
 
     with mock.patch.object(Program, "__init__", list_stages):
         for worlds in {team.worlds, SIZES.loaded_episodes}:  # MuJoCo Warp has other kernels for large batches
-            Recorder(TASK, team.knobs, worlds, backend="warp", device=team.device)
-        Cameras(TASK, 1, SIZES.resolution, team.device)
-    modules = {(launch.kernel.module, launch.block_dim or 256) for launch in launches}
+            state = Recorder(TASK, team.knobs, worlds, backend="warp", device=team.device).sim.state
+        cameras = Cameras(TASK, 1, SIZES.resolution, team.device)
+    with listed_launches() as drawing:
+        cameras.draw_worlds(state, np.arange(1), wp.empty((1, 3, 1, 1), dtype=wp.vec3ub, device=team.device))
+    modules = {(launch.kernel.module, launch.block_dim or 256) for launch in launches + drawing}
     device = "cpu" if simulated_cuda.is_active() else team.device
     with ThreadPoolExecutor(usable_cores()) as threads:
         list(threads.map(lambda entry: wp.force_load(device, [entry[0]], entry[1], max_workers=1), modules))

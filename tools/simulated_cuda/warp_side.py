@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import warp as wp
-from warp._src import codegen, context
+from warp._src import codegen, context, types
 
 from simulated_cuda import MODE_VARIABLE
 from simulated_cuda.driver import DRIVER, GARBAGE, GPUS, MEMORY, Allocation, Event, Graph, Stream, fault
@@ -37,6 +37,7 @@ FIXED_ANSWERS = {
     "context_is_primary": 1,
     "context_check": 0,
 }
+NEED_NO_GPU = ("toolkit_", "compile_")
 IGNORED = ("device_get_", "device_is_", "stream_register", "stream_unregister", "stream_destroy", "event_destroy")
 
 
@@ -229,6 +230,13 @@ class CudaFunctions:
         work = functools.partial(self._library.wp_array_fill_host, to, *details)
         DRIVER.submit(self._current[context], work, writes=_found(to.contents.data))
 
+    def mesh_create_device(self, context: int, *details: Any) -> int:
+        """The host has no LBVH builder, so the constructor, which is third from last, becomes SAH."""
+        return self._library.wp_mesh_create_host(*details[:-3], int(types.BvhConstructor.SAH), *details[-2:])
+
+    def mesh_destroy_device(self, mesh: int) -> None:
+        self._library.wp_mesh_destroy_host(mesh)
+
 
 class Library:
     """Warp's C library, with `CudaFunctions` in place of those that touch a GPU."""
@@ -239,7 +247,8 @@ class Library:
     def __getattr__(self, name: str) -> Any:
         real, short = getattr(self._real, name), name.removeprefix("wp_").removeprefix("cuda_")
         function = getattr(self._simulated, name.removeprefix("wp_"), None)
-        if not function and not name.endswith("_device") and (short == name[3:] or "toolkit" in name):
+        needs_a_gpu = name.endswith("_device") or (name.startswith("wp_cuda_") and not short.startswith(NEED_NO_GPU))
+        if not function and not needs_a_gpu:
             return real
 
         class Replacement:
