@@ -217,9 +217,9 @@ def training(seconds: float) -> Iterator[Figure]:
 
 def _ocb_gen(task: str, episodes: int, out: str, *flags: str, seconds: float) -> float:
     """Run the command for so many seconds at most, and return how long it took."""
-    words = [Path(sys.executable).with_name("ocb-gen"), f"--task={task}", f"--episodes={episodes}", f"--out={out}"]
+    words = [str(Path(sys.executable).with_name("ocb-gen")), f"--task={task}", f"--episodes={episodes}"]
     began = time.perf_counter()
-    with subprocess.Popen([*words, "--val-episodes=0", *flags]) as process:
+    with subprocess.Popen([*words, f"--out={out}", "--val-episodes=0", *flags]) as process:
         try:
             if process.wait(seconds):
                 sys.exit(process.returncode)
