@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import config_of, run, write_numbered
+from helpers import config_of, generate, run, write_numbered
 from torch.utils.data import DataLoader
 
 from ocbench_data import ChunkDataset, DatasetError, FreshChunks, UsageError, load_dataset
@@ -163,8 +163,11 @@ def test_a_chunk_never_runs_on_into_steps_that_were_not_selected(demos):
     assert sound["action"][:, 0].tolist() == [4006.5, 4007.5, 4008.5, 4009.5]  # from one sound segment into the next
 
 
-def test_no_action_of_a_mistake_is_served_with_mistake_false(blocks):
-    real = load_dataset(blocks)
+def test_no_action_of_a_mistake_is_served_with_mistake_false(tmp_path):
+    real = load_dataset(generate(tmp_path, "block-lite-triple-task1", episodes=4, mistake_probability=0.35))
+    assert (
+        real.segments.groupby("episode_index")["is_mistake"].shift(fill_value=True) < real.segments["is_mistake"]
+    ).any()
     chunks = ChunkDataset(real, 25, mistake=False, success=None)
     batch = chunks.gather(torch.arange(len(chunks)))
     mistakes = real.segments[real.segments["is_mistake"]]
