@@ -63,8 +63,9 @@ ARM_CAPSULES = (
     ArmCapsule("shoulder_lift", 0.06, ((0, 0.038, 0.163), (0, 0.158, 0.163)), Layer.NONE, Layer.ROBOT | Layer.LOOSE),
     ArmCapsule("elbow", 0.055, ((0, 0.027, 0.588), (0, 0.147, 0.588)), Layer.FOOT),
     ArmCapsule("elbow", 0.038, ((0.01, 0.007, 0.588), (0.39, 0.007, 0.588))),
-    # This one also covers the flange and the gripper's base, which turn about its axis.
-    ArmCapsule("wrist_2", 0.04, ((0.492, 0.134, 0.459), (0.492, 0.134, 0.608))),
+    # This one runs on through the flange and the gripper's base, which turn about its axis. It has the base's radius,
+    # not the wrist's 0.04, because the base passes within millimetres of the chamber's window frame.
+    ArmCapsule("wrist_2", 0.0375, ((0.492, 0.134, 0.452), (0.492, 0.134, 0.608))),
 )
 PINCH_AT_HOME = (0.492, 0.134, 0.3322)
 
