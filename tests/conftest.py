@@ -15,7 +15,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def scratch(tmp_path_factory):
+    from huggingface_hub import constants
+
     os.environ["OCBENCH_SCRATCH"] = str(tmp_path_factory.mktemp("scratch"))
+    constants.HF_ASSETS_CACHE = str(tmp_path_factory.mktemp("cache"))  # where canonical datasets are built
 
 
 @pytest.fixture(scope="session")

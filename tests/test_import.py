@@ -141,6 +141,16 @@ def test_an_interrupted_import_says_so_and_resumes(tmp_path, monkeypatch):
     assert np.array_equal(load_dataset(root).read("qpos", 0, 9), np.concatenate([w["qpos"] for w in written]))
 
 
+def test_a_part_staged_from_other_shards_never_joins_a_dataset(tmp_path, monkeypatch):
+    root, (_, wanted) = tmp_path / "data", (write_shard(tmp_path / f"{seed}.npz", seed=seed) for seed in range(2))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(shards.Writer, "_append", lambda *_: 1 / 0)
+        import_into(root, tmp_path / "0.npz")
+    shutil.rmtree(root / "meta")
+    import_into(root, tmp_path / "1.npz")
+    assert np.array_equal(load_dataset(root).read("action", 0, 3), wanted["actions"])
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_any_truncation_or_changed_byte_of_a_shard_gives_the_right_data_or_a_clear_error(save, tmp_path):
     path, rng = tmp_path / "shard.npz", np.random.default_rng(0)

@@ -41,24 +41,31 @@ Draw = Callable[[States], np.ndarray]
 
 def declare_images(root: Path, config: ImageConfig) -> Feature:
     """Enter the images in the manifest. What the config leaves open stays as it was first declared."""
-    with dataset_lock(root):
-        manifest = Manifest.load(root)
-        if "qpos" not in manifest.features:
-            raise DatasetError(f"{root} has no simulator states to draw: import shards that hold qpos")
-        stored = manifest.features.get(IMAGE_KEYS[0])
-        size = config.resolution or (stored.shape[0] if stored else 224)
-        interval = config.image_interval or (stored.interval if stored else manifest.task.chunk_length)
-        if stored and any(part.has_group("images") for part in manifest.parts):
-            if (size, interval) != (stored.shape[0], stored.interval):
-                raise DatasetError(
-                    f"{root} has images with resolution {stored.shape[0]} and image_interval {stored.interval}: "
-                    "repeat those, or choose another folder"
-                )
-            return stored
-        feature = Feature("uint8", [size, size, 3], None, interval, manifest.features["qpos"].final)
-        manifest.features |= dict.fromkeys(IMAGE_KEYS, feature)
-        manifest.save(root)
+    manifest = Manifest.load(root)
+    if (feature := _image_feature(root, manifest, config)) != manifest.features.get(IMAGE_KEYS[0]):
+        with dataset_lock(root):  # only now, so that a finished dataset may be read-only
+            manifest = Manifest.load(root)
+            feature = _image_feature(root, manifest, config)
+            manifest.features |= dict.fromkeys(IMAGE_KEYS, feature)
+            manifest.save(root)
     return feature
+
+
+def _image_feature(root: Path, manifest: Manifest, config: ImageConfig) -> Feature:
+    """Return the images that a config asks of a dataset, unless it already has others."""
+    if "qpos" not in manifest.features:
+        raise DatasetError(f"{root} has no simulator states to draw: import shards that hold qpos")
+    stored = manifest.features.get(IMAGE_KEYS[0])
+    size = config.resolution or (stored.shape[0] if stored else 224)
+    interval = config.image_interval or (stored.interval if stored else manifest.task.chunk_length)
+    if not (stored and any(part.has_group("images") for part in manifest.parts)):
+        return Feature("uint8", [size, size, 3], None, interval, manifest.features["qpos"].final)
+    if (size, interval) != (stored.shape[0], stored.interval):
+        raise DatasetError(
+            f"{root} has images with resolution {stored.shape[0]} and image_interval {stored.interval}: "
+            "repeat those, or choose another folder"
+        )
+    return stored
 
 
 def _cameras(task: str, frames: int, resolution: int, device: str) -> Draw:

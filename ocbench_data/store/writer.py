@@ -73,18 +73,18 @@ class Writer:
 
     def __init__(self, root: Path, blank: Manifest, wanted: Mapping[str, int]) -> None:
         self.root, self.wanted, self._identity = root, wanted, _identity(blank)
-        # Named after the recipe, so that what another recipe has left can never join this dataset.
+        # Named after the recipe, so that what a process with another recipe writes can never join this dataset.
         self.staging = root / STAGING / f"parts-{json_digest(self._identity)[:16]}"
         strangers = [path for path in foreign_files(root) if path.name != "meta" or foreign_files(path)]
         if strangers and not (root / MANIFEST).exists():
             raise DatasetError(f"{root} holds files that are not a dataset: choose an empty folder with --out")
         with dataset_lock(root):
             if not (root / MANIFEST).exists():
+                for leftover in (root / STAGING).glob("parts-*"):  # `rm -rf out/*` spares hidden folders
+                    shutil.rmtree(leftover)
                 blank.save(root)
             manifest = self._reload()
             check_sizes(root, {name: stored for part in manifest.parts for name, stored in part.files.items()})
-            for other in set((root / STAGING).glob("parts-*")) - {self.staging}:
-                shutil.rmtree(other)
             manifest.planned = {split: max(wanted[split], manifest.planned.get(split, 0)) for split in SPLITS}
             manifest.save(root)
 
