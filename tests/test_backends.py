@@ -76,6 +76,28 @@ def test_the_fused_solver_does_what_mujoco_warps_own_step_does(task, device):
     np.testing.assert_allclose(ours["qvel"], expected["qvel"], atol=2e-3)
     np.testing.assert_allclose(ours["sensordata"], expected["sensordata"], atol=0.05, rtol=0.01)
 
+    # A solver stops when its progress is under its tolerance times the trace of its matrix. Ours is no looser.
+    physics, diagonal = fused.physics, fused.model.M_rowadr + fused.model.M_rownnz - 1
+    inertia, with_servos = (m.numpy().reshape(16, -1)[:, diagonal].sum() for m in (physics.data.M, physics.data.qH))
+    assert physics.substep.tolerance.numpy() * with_servos <= fused.model.opt.tolerance * inertia
+
+
+@pytest.mark.parametrize("task", ["chamber-lite-easy-task2", "bowling-task1"])  # fused, and MuJoCo Warp's own step
+def test_objects_sleep_and_a_restored_world_goes_on_to_the_last_bit(task):
+    """Two simulations take turns, so each is restored over another state. The third has a second, unrelated world."""
+    (episode,) = demonstrate(task, 1)
+    plain, *relay = (simulation.Simulation(task, worlds, backend="warp", device="cpu") for worlds in (2, 1, 1))
+    plain.reset([episode.seed, 1])
+    state, slept = {name: rows[:1] for name, rows in plain.get_state().items()}, 0
+    for t, action in enumerate(episode.action[:150]):
+        state = after_a_step(relay[t % 2], state, action[None])
+        plain.io.action.assign(np.stack([action, action]))
+        plain.step()
+        np.testing.assert_equal(state, {name: rows[:1] for name, rows in plain.get_state().items()})
+        slept += (plain.physics.data.tree_asleep.numpy()[0] >= 0).any()
+    assert slept > 10
+    assert np.abs(state["qpos"] - episode.states["qpos"][0])[0, ROBOT_DOFS:].max() > 1e-3  # and something woke again
+
 
 def test_a_scene_with_a_tendon_keeps_mujoco_warps_own_step():
     scene = simulation.build_scene(get_task(LITE))
@@ -96,7 +118,7 @@ def test_whole_episodes_agree_and_worlds_are_refilled(device, tmp_path):
 def test_a_world_that_overflows_is_broken():
     sim = simulation.Simulation(LITE, 1, backend="warp", device="cpu")
     with wp.ScopedDevice("cpu"):
-        sim.physics = physics_warp.WarpPhysics(sim.model, sim.state, 2, contacts=1)
+        sim.physics = physics_warp.WarpPhysics(sim.model, sim.state, 2, contacts=1, sleep=True)
     sim.reset([0])
     sim.step()
     assert sim.state.status.numpy()[0] == Outcome.BROKEN

@@ -22,6 +22,9 @@ from mujoco_warp._src.forward import launch_discrete_free_gyro, needs_eq_com_vel
 
 wp.set_module_options({"enable_backward": False})
 
+TOLERANCE_FACTOR = 0.5
+"""The solver measures its progress against the trace of its matrix, which the servos make up to twice as large."""
+
 Friction = wp.types.vector(5, wp.float32)
 
 
@@ -35,6 +38,14 @@ def can_fuse(model: mujoco.MjModel) -> bool:
         and model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
         and np.isin(model.jnt_type[model.actuator_trnid[:, 0]], one_axis).all()
     )
+
+
+def without_sleep(model: mjw.Model) -> mjw.Model:
+    """Return a model that shares this one's arrays, has options of its own, and treats every object as awake."""
+    awake = copy.copy(model)
+    awake.opt = copy.copy(model.opt)
+    awake.opt.enableflags &= ~mjw.EnableBit.SLEEP
+    return awake
 
 
 @wp.kernel
@@ -105,6 +116,7 @@ class FusedStep:
     def __init__(self, model: mjw.Model, data: mjw.Data) -> None:
         self.model, self.data = model, data
         self.force = wp.zeros_like(data.qfrc_smooth)
+        self.tolerance = wp.array(TOLERANCE_FACTOR * model.opt.tolerance.numpy(), dtype=float)
         self.contacts = contacts = Contacts()
         contacts.count, contacts.world, contacts.dim = data.nacon, data.contact.worldid, data.contact.dim
         contacts.rows, contacts.friction = data.contact.efc_address, data.contact.friction
@@ -114,9 +126,10 @@ class FusedStep:
 
     def __call__(self) -> None:
         model, data = self.model, self.data
+        can_sleep = model.opt.enableflags & mjw.EnableBit.SLEEP
         mjw.fwd_position(model, data, factorize=False)
         mjw.sensor_pos(model, data)
-        mjw.fwd_velocity(model, data, skip_com_vel=needs_eq_com_vel(model))
+        mjw.fwd_velocity(model, data, skip_com_vel=needs_eq_com_vel(model) and not can_sleep)
         mjw.sensor_vel(model, data)
         mjw.fwd_actuation(model, data)
         mjw.fwd_acceleration(model, data)
@@ -124,9 +137,9 @@ class FusedStep:
         # `efm_c` and `efm_ca` are how the forces of springs and servos change over the step. `qH` is the new matrix.
         wp.launch(add_forces, self.force.shape, [data.qfrc_smooth, data.efm_c, data.efm_ca, self.force])
         wp.launch(scale_friction_rows, data.naconmax, [self.contacts, model.opt.impratio_invsqrt])
-        ordinary = copy.copy(model)
-        ordinary.opt = copy.copy(model.opt)
-        ordinary.opt.integrator = mjw.IntegratorType.IMPLICITFAST
+        # The fused solver declines sleep too. But a sleeping object has no force and no constraint, so it stays still.
+        ordinary = without_sleep(model)
+        ordinary.opt.integrator, ordinary.opt.tolerance = mjw.IntegratorType.IMPLICITFAST, self.tolerance
         mjw.solve(ordinary, dataclasses.replace(data, M=data.qH, qfrc_smooth=self.force))
 
         launch_discrete_free_gyro(model, data, data.qacc, data.qacc, False)

@@ -7,13 +7,14 @@ import mujoco_warp as mjw
 import numpy as np
 import warp as wp
 
-from ocbench_data.sim.fused_step import FusedStep, can_fuse
+from ocbench_data.sim.fused_step import FusedStep, can_fuse, without_sleep
+from ocbench_data.sim.sleep import FULLY_AWAKE, is_valid
 from ocbench_data.sim.state import LINKAGE_EQUALITIES, State, field_types
 
 wp.set_module_options({"enable_backward": False})
 
-SOLVER_ITERATIONS = 8
-"""A batch iterates until its last world is done. Under 0.5% of substeps want more, and the benchmark allows 6."""
+SOLVER_ITERATIONS = 16
+"""The most for a substep. Most take one or two, but with a limit of 8 about one step in a thousand is far off."""
 LOST_WORK = int(mjw.OverflowType.ALL & ~(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS))
 """Overflows that drop contacts or constraints. Running out of solver iterations only leaves a step less polished."""
 
@@ -27,6 +28,7 @@ class Engine:
     qpos: wp.array2d[float]
     qvel: wp.array2d[float]
     qacc_warmstart: wp.array2d[float]
+    tree_asleep: wp.array2d[int]
     eq_active: wp.array2d[bool]
     eq_data: wp.array2d[EqualityData]
     overflow: wp.array[int]
@@ -39,8 +41,11 @@ def load_worlds(state: State, engine: Engine) -> None:
         engine.qpos[w, i] = state.qpos[w, i]
     for i in range(state.qvel.shape[1]):
         engine.qvel[w, i] = state.qvel[w, i]
-        if state.placed[w]:
+    if state.placed[w]:
+        for i in range(state.qvel.shape[1]):
             engine.qacc_warmstart[w, i] = 0.0
+        for tree in range(engine.tree_asleep.shape[1]):
+            engine.tree_asleep[w, tree] = FULLY_AWAKE
     for lock in range(state.locked.shape[1]):
         engine.eq_active[w, LINKAGE_EQUALITIES + lock] = state.locked[w, lock]
         engine.eq_data[w, LINKAGE_EQUALITIES + lock][0] = state.latch[w, lock]
@@ -74,12 +79,14 @@ class WarpPhysics:
         """Return roughly how much memory a world takes. Its constraint Jacobian and its contacts are most of it."""
         return 8 * _constraint_rows(model, contacts) * (model.nv + 16) + 512 * contacts + 256 * model.nbody
 
-    def __init__(self, model: mujoco.MjModel, state: State, substeps: int, *, contacts: int) -> None:
+    def __init__(self, model: mujoco.MjModel, state: State, substeps: int, *, contacts: int, sleep: bool) -> None:
         """`contacts` is the most that one world may have."""
         worlds = len(state.qpos)
         model.opt.iterations = SOLVER_ITERATIONS
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_NATIVECCD  # the box collider, not the convex one
-        self.state, self.substeps = state, substeps
+        if sleep:
+            model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
+        self.state, self.substeps, self.sleep = state, substeps, sleep
         self.model = mjw.put_model(model, batch_sizes={"eq_data": worlds})
         self.model.opt.warn_overflow = False
         # Contacts share one pool, so a large batch needs room for the mean and a small one for the worst.
@@ -97,16 +104,33 @@ class WarpPhysics:
     def step(self) -> None:
         worlds, flags = len(self.state.qpos), self.model.opt.disableflags
         wp.launch(load_worlds, worlds, [self.state, self.engine])
+        if self.sleep:
+            self._update_sleeping_objects()
         for remaining in reversed(range(self.substeps)):  # only the last substep's sensors are read
             self.model.opt.disableflags = flags | mjw.DisableBit.SENSOR if remaining else flags
             self.substep()
         wp.launch(unload_worlds, worlds, [self.state, self.engine])
 
     def save(self) -> np.ndarray:
-        return self.data.qacc_warmstart.numpy().copy()
+        """Return each world's last accelerations, from which the solver starts, followed by its `tree_asleep`."""
+        return np.hstack([self.data.qacc_warmstart.numpy(), self.data.tree_asleep.numpy()])
 
     def can_restore(self, memory: np.ndarray) -> bool:
-        return memory.shape == self.data.qacc_warmstart.shape
+        model = self.model
+        return memory.shape == (self.data.nworld, model.nv + model.ntree) and is_valid(memory[:, model.nv :])
 
     def restore(self, memory: np.ndarray) -> None:
-        self.data.qacc_warmstart.assign(memory)
+        accelerations, tree_asleep = np.hsplit(memory, [self.model.nv])
+        self.data.qacc_warmstart.assign(accelerations.astype(np.float32))
+        if self.sleep:
+            self.data.tree_asleep.assign(tree_asleep.astype(np.int32))
+            self.data.tree_awake.zero_()  # the next step finds that it is out of date, and derives it anew
+
+    def _update_sleeping_objects(self) -> None:
+        """Compute the poses and inertias of all bodies, so that a step depends on nothing but what `save` returns.
+
+        A sleeping object would otherwise keep those from just before its last move, or from before a `restore`.
+        """
+        model = without_sleep(self.model)
+        for stage in (mjw.kinematics, mjw.com_pos, mjw.crb):
+            stage(model, self.data)

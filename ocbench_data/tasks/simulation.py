@@ -179,7 +179,7 @@ class Simulation:
     A world whose episode has ended stays as it is until it is restarted. With `autoreset` that
     happens in the next step, which ignores the world's action.
 
-    `sleep` lets the `mujoco` back end skip objects at rest, which is much faster in crowded scenes.
+    `sleep` lets the physics skip objects at rest, which is much faster in crowded scenes.
     Generation sleeps, so only a simulation that sleeps replays stored actions exactly.
     """
 
@@ -210,7 +210,7 @@ class Simulation:
         if self.backend == "warp":
             from ocbench_data.sim.physics_warp import WarpPhysics
 
-            build_physics = functools.partial(WarpPhysics, contacts=family.contacts(self.task))
+            build_physics = functools.partial(WarpPhysics, contacts=family.contacts(self.task), sleep=sleep)
             bytes_per_world = WarpPhysics.bytes_per_world(model, contacts=family.contacts(self.task))
         else:
             build_physics = functools.partial(MujocoPhysics, sleep=sleep, threaded=threaded)

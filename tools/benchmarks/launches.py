@@ -43,12 +43,21 @@ def listed_launches() -> Iterator[list[Launch]]:
         while_body(**arguments)
         loops.pop()
 
+    def branch(condition: wp.array, on_true: Callable[..., None], **arguments: Any) -> None:
+        """Count a branch as taken. In a large batch, some object wakes or falls asleep in most substeps."""
+        on_true(**arguments)
+
     def block_size(kernel: wp.Kernel, device: object = None) -> tuple[int, int]:
         """Asking CUDA would compile the kernel, so answer as if 8 blocks fitted on each of an H100's processors."""
         return 256, 8 * 132
 
     with mock.patch.multiple(
-        wp, launch=launch, launch_tiled=launch, capture_while=loop, get_suggested_block_size=block_size
+        wp,
+        launch=launch,
+        launch_tiled=launch,
+        capture_while=loop,
+        capture_if=branch,
+        get_suggested_block_size=block_size,
     ):
         yield launches
 

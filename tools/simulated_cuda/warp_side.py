@@ -372,6 +372,7 @@ def connect_warp() -> None:
     if not RUN_KERNELS:
         wp.get_suggested_block_size = lambda *_: (256, 8 * 132)
         wp.capture_while = lambda condition, while_body, **arguments: while_body(**arguments)
+        wp.capture_if = lambda condition, on_true, **arguments: on_true(**arguments)
 
 
 def connect_mujoco_warp() -> None:
