@@ -160,7 +160,9 @@ def test_two_ranks_make_the_same_dataset_even_if_one_is_killed(script, unbroken,
             psutil.Process(process.pid).children()[victim].kill()
         assert process.returncode != 0
     run("torchrun", *torchrun)
-    assert_identical(tmp_path, unbroken)
+    assert verify(tmp_path)
+    for split in ("train", "val"):  # the parts may differ: torchrun stops the other rank, which saves a short one
+        assert_same_episodes(tmp_path, unbroken, split)
 
 
 def test_two_writers_that_want_different_sizes_corrupt_nothing(script, unbroken, tmp_path):
