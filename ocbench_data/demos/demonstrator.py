@@ -166,7 +166,7 @@ class Demonstrator:
             crew.minds = wp.zeros(sim.worlds, dtype=Mind)
             crew.plans = wp.zeros((sim.worlds, MOST_WAYPOINTS), dtype=Waypoint)
             crew.counters, crew.motion_seed = (wp.zeros(sim.worlds, dtype=wp.uint64) for _ in range(2))
-            crew.log, crew.logged = wp.zeros(log_size, dtype=Segment), wp.zeros(2, dtype=int)
+            crew.log, crew.logged = wp.zeros(max(log_size, 1), dtype=Segment), wp.zeros(2, dtype=int)
 
     def act(self) -> None:
         self.sim.launch(self.kernel, self.crew)
