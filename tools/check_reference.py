@@ -38,8 +38,8 @@ class Config:
     """Training runs whose policies are played in both simulators, from the same starts."""
     episodes: int | None = None
     """For each policy."""
-    seed: int = 3
-    """Of the episodes that the single steps come from. The physics was fitted on 0 to 2."""
+    seed: int = 4
+    """Of the episodes that the single steps come from. The physics was fitted on 0 to 3."""
     recordings: Path | None = None
     """A folder in which to keep what the reference has played, for the next run."""
 
