@@ -18,6 +18,7 @@ from ocbench_data.outcome import Outcome
 from ocbench_data.sim.devices import usable_gpus
 from ocbench_data.sim.physics import require_room, warn_of_unused_gpu
 from ocbench_data.tasks.catalogue import Task
+from ocbench_data.tasks.observation import ACTION
 from ocbench_data.tasks.simulation import NO_STEP_LIMIT, Simulation
 
 if TYPE_CHECKING:
@@ -137,29 +138,42 @@ class BatchedEnv:
         self._started = True
         return self.observe(draw)
 
-    def step(self, action: Tensor | np.ndarray, *, draw: bool = True) -> Step:
+    def step(self, action: Tensor | ArrayLike, *, draw: bool = True) -> Step:
         """Apply (num_envs, 7) actions, clipped to [-1, 1]. `draw=False` makes a visual task return states this once."""
-        self._advance(action)
+        action = self._checked(action)
+        self._action.copy_(action if isinstance(action, Tensor) else torch.from_numpy(action))
+        with self._in_order_with_torch():
+            self.sim.step()
         outcome = self.outcomes()
         return Step(self.observe(draw), self._reward.clone(), *endings(outcome), outcome)
 
     def step_on_host(self, action: Tensor | ArrayLike) -> list[np.ndarray]:
-        """Take a step, and return the observation, reward and outcome as NumPy arrays. It spares torch's overhead."""
-        self._advance(action)
-        observation = self.render().numpy(force=True) if self.task.visual else self._states.numpy(force=True).copy()
-        return [observation, *(tensor.numpy(force=True).copy() for tensor in (self._reward, self._status))]
+        """Take a step, and return the observation, reward and outcome as NumPy arrays.
 
-    def _advance(self, action: Tensor | ArrayLike) -> None:
+        States on the CPU do not pass through torch, whose overhead would slow a single environment.
+        """
+        if self.sim.device != "cpu" or self.task.visual or isinstance(action, Tensor):
+            step = self.step(action)
+            return [tensor.numpy(force=True) for tensor in (step.observation, step.reward, step.outcome)]
+        actions, states, rewards, outcomes = self._numpy_views
+        actions[:] = self._checked(action)
+        self.sim.step()
+        return [states.copy(), rewards.copy(), outcomes.copy()]
+
+    @functools.cached_property
+    def _numpy_views(self) -> list[np.ndarray]:
+        return [tensor.numpy() for tensor in (self._action, self._states, self._reward, self._status)]
+
+    def _checked(self, action: Tensor | ArrayLike) -> Tensor | np.ndarray:
+        """Return the actions as a tensor or an array, or refuse a step that cannot be taken."""
         if not self._started:
             raise UsageError("call reset or set_state before step")
         action = action.detach() if isinstance(action, Tensor) else np.array(action, np.float32)
-        if action.shape != self._action.shape:
-            raise UsageError(f"actions must have shape {tuple(self._action.shape)}, got {tuple(action.shape)}")
+        if action.shape != (shape := (self.num_envs, len(ACTION))):
+            raise UsageError(f"actions must have shape {shape}, got {tuple(action.shape)}")
         if not (action.isfinite() if isinstance(action, Tensor) else np.isfinite(action)).all():
             raise UsageError("actions must be finite, got NaN or infinity")
-        self._action.copy_(action if isinstance(action, Tensor) else torch.from_numpy(action))
-        with self._in_order_with_torch():
-            self.sim.step()
+        return action
 
     def observe(self, draw: bool = True) -> Tensor:
         return self.render() if self.task.visual and draw else self.states()
