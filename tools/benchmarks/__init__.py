@@ -24,6 +24,8 @@ class Config:
     groups: Positional[tuple[Group, ...]] = GROUPS
     reference: Path | None = None
     """The Python of an environment that has the authors' `ocbench`, with OSMesa for the images."""
+    baseline: Path | None = None
+    """Another checkout of this project. Each group runs there first, and its rows become the peers of ours."""
     tasks: tuple[str, ...] = ("*",)
     """For generation: patterns of task names, such as 'block-*'."""
     seconds: float = 8000
