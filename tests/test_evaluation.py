@@ -186,9 +186,10 @@ def test_a_world_whose_physics_breaks_is_kept_from_the_policy_and_the_oracle():
             state["qvel"][0, -1] = 1e12
             env.set_state({name: state[name] for name in ("qpos", "qvel")})
 
-    scores = evaluate(tiny(), 2, backend="mujoco", oracle=True, watch=break_the_first)
+    agent = Agent(lambda state: 0 * state[:, :21].reshape(-1, 3, 7), LITE)  # a NaN in a state would be refused
+    scores = evaluate(agent, 2, backend="mujoco", oracle=True, watch=break_the_first)
     assert (scores["episodes"], scores["broken_episodes"]) == (2, 1)
-    assert scores["mean_length"] > 100 and scores["test_mse"] > 0
+    assert scores["mean_length"] == 200 and scores["test_mse"] > 0
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: model.forward, lambda model: lambda x: model(x)])
