@@ -26,10 +26,11 @@ class Config:
     data: Positional[str]
     """A dataset of the same task, with validation episodes."""
     samples: int = 4000
+    """The least number of chunks to compare, if the episodes have as many."""
 
 
 def sample_steps(data: str, count: int, chunk_length: int) -> dict[str, np.ndarray]:
-    """Return about `count` evenly spaced steps of successful validation episodes, each `action` a whole chunk."""
+    """Return evenly spaced steps of successful validation episodes, each `action` a whole chunk."""
     demos = load_dataset(data, "val", images=False)
     episodes = [demos.episode(int(index)) for index in np.flatnonzero(demos.episodes["success"])]
     stride = max(1, sum(len(episode["action"]) for episode in episodes) // count)

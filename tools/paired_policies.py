@@ -139,12 +139,14 @@ def margin_of(values: np.ndarray) -> float:
     return float(Z * np.nanstd(values, ddof=1) / np.sqrt(np.isfinite(values).sum()))
 
 
-def report(name: str, value: float, margin: float | None, limit: float | None, allowance: float = 0) -> bool:
+def report(
+    name: str, value: float | np.floating, margin: float | None, limit: float | None, allowance: float = 0
+) -> bool:
     """Print a row, and return whether the value is within the limit, if there is one, plus the allowance."""
     holds = limit is None or abs(value) <= limit + allowance
     verdict = "" if limit is None else "yes" if holds else "**no**"
     print_row([name, f"{value:.1f}" + ("" if margin is None else f" ± {margin:.1f}"), f"{limit or ''}", verdict])
-    return holds
+    return bool(holds)
 
 
 def check_policy(run: Path, reference: Path, episodes: int | None = None, *, folder: Path | None = None) -> bool:
@@ -181,7 +183,7 @@ def check_agent(
     gap = np.nanmean(unpaired["score"]) - np.nanmean(theirs["score"])
     margin = float(np.hypot(margin_of(unpaired["score"]), margin_of(theirs["score"])))
     offsets, fitted = paired["pinch"] - theirs["pinch"], task.name == FITTED_TASK
-    distance, rise = np.nanmedian(np.linalg.norm(offsets, axis=1)), offsets[:, 2]
+    distance, rise = float(np.nanmedian(np.linalg.norm(offsets, axis=1))), offsets[:, 2]
     passed = [
         report("Ours less the reference, same starts", np.nanmean(gaps), margin_of(gaps), SCORE_LIMIT, margin_of(gaps)),
         report("Ours less the reference, own starts", gap, margin, SCORE_LIMIT, margin),
