@@ -143,10 +143,10 @@ def report(
     name: str, value: float | np.floating, margin: float | None, limit: float | None, allowance: float = 0
 ) -> bool:
     """Print a row, and return whether the value is within the limit, if there is one, plus the allowance."""
-    holds = limit is None or abs(value) <= limit + allowance
+    holds = limit is None or abs(float(value)) <= limit + allowance
     verdict = "" if limit is None else "yes" if holds else "**no**"
     print_row([name, f"{value:.1f}" + ("" if margin is None else f" ± {margin:.1f}"), f"{limit or ''}", verdict])
-    return bool(holds)
+    return holds
 
 
 def check_policy(run: Path, reference: Path, episodes: int | None = None, *, folder: Path | None = None) -> bool:
