@@ -69,7 +69,7 @@ def record(task: str, seeds: list[int], noise: list[float], hold: int, path: str
                 "next.touch": info["proprio/gripper_contact"],
             }
             steps.append(copy.deepcopy(before | after | {"action": info["action"], "seed": seed}))
-    np.savez(path, **{key: np.array([step[key] for step in steps]) for key in steps[0]})
+    np.savez(path, allow_pickle=False, **{key: np.array([step[key] for step in steps]) for key in steps[0]})
 
 
 def per_cpu_second(work: Callable[[], int], seconds: float) -> float:
