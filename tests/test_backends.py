@@ -82,7 +82,7 @@ def test_the_fused_solver_does_what_mujoco_warps_own_step_does(task, device):
     assert physics.substep.tolerance.numpy() * with_servos <= fused.model.opt.tolerance * inertia
 
 
-@pytest.mark.parametrize("task", ["chamber-lite-easy-task2", "bowling-task1"])  # fused, and MuJoCo Warp's own step
+@pytest.mark.parametrize("task", ["hanoi-lite-single-task2", "bowling-task1"])  # fused, and MuJoCo Warp's own step
 def test_objects_sleep_and_a_restored_world_goes_on_to_the_last_bit(task):
     """Two simulations take turns, so each is restored over another state. The third has a second, unrelated world."""
     (episode,) = demonstrate(task, 1)

@@ -120,6 +120,7 @@ FAMILY = Family(
     arrange=mark_fallen,
     start_box=((0.20, 0.65), (-0.55, -0.20)),
     contacts=lambda task: 96,
+    sleeps_on_warp=True,
     sizes=range(1, 11),
     timestep=1 / 300,  # at 5 ms the ball leaves the fingers too slowly, and the score falls by a fifth
 )

@@ -73,6 +73,8 @@ class Family:
     """The ranges of x and y in which the gripper starts."""
     contacts: Callable[[Task], int]
     """The most contacts that a world may have on the `warp` back end."""
+    sleeps_on_warp: bool = False
+    """Whether `warp` skips objects at rest too. It costs kernel launches, and pays if they have many contacts."""
     sizes: range = range(1000)
     """The values of `Task.size` that its kernels have room for."""
     timestep: float = 0.005

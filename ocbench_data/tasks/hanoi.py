@@ -167,5 +167,6 @@ FAMILY = Family(
     arrange=arrange,
     start_box=((0.18, 0.67), (-0.50, 0.50)),
     contacts=lambda task: 32 + 48 * task.size,
+    sleeps_on_warp=True,
     sizes=range(1, 4),
 )

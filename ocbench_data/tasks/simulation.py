@@ -210,6 +210,7 @@ class Simulation:
         if self.backend == "warp":
             from ocbench_data.sim.physics_warp import WarpPhysics
 
+            sleep &= family.sleeps_on_warp
             build_physics = functools.partial(WarpPhysics, contacts=family.contacts(self.task), sleep=sleep)
             bytes_per_world = WarpPhysics.bytes_per_world(model, contacts=family.contacts(self.task))
         else:
