@@ -32,6 +32,8 @@ FRAME_STEP = "frame_index"
 """The array beside the images that gives each one's step within its episode."""
 CPU_PIXELS, GPU_PIXELS = 8 * 224**2, 256 * 224**2
 """How much a worker is asked to draw at once, per camera."""
+ZSTD_LEVELS = (3, 2, 2)
+"""Per camera. Level 2 is 2.5 times as fast as 3 and 11% larger; this mix is fast enough for a GPU, and 7% larger."""
 MOST_ENCODERS = 12
 """Threads that compress what a GPU draws."""
 
@@ -96,7 +98,7 @@ class Renderer:
             images = draw(states)
         finally:
             self._idle.put(draw)
-        return [[arrays.encode_image(image) for image in views] for views in images]
+        return [list(map(arrays.encode_image, views, ZSTD_LEVELS)) for views in images]
 
 
 def add_images(

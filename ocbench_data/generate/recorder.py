@@ -62,6 +62,8 @@ class Recorder:
             (wp.empty_like(array, device="cpu", pinned=sim.device != "cpu"), array)
             for array in (tape.rows, tape.status, tape.seeds)
         ]
+        if sim.backend == "mujoco":  # nothing overwrites the rows while they are cut
+            self.copies[0] = tape.rows, tape.rows
         self.stages = [Stage(self.demonstrator.act), Stage(lambda: sim.launch(record, tape))]
         self.step = sim.program(before=self.stages)
 
@@ -119,7 +121,8 @@ class Recorder:
         for segment in self.demonstrator.take_segments():
             self.segments[int(segment["seed"])].append(segment)
         for copy, array in self.copies:
-            wp.copy(copy, array)
+            if copy is not array:
+                wp.copy(copy, array)
         tape.status.zero_()
         tape.queued.zero_()
         wp.synchronize_device(self.sim.device)

@@ -82,9 +82,9 @@ def _with_crc(payload: bytes) -> bytes:
     return payload + google_crc32c.value(payload).to_bytes(CRC, "little")
 
 
-def encode_image(image: np.ndarray) -> bytes:
+def encode_image(image: np.ndarray, level: int = 3) -> bytes:
     """Return the chunk that stores an (H, W, 3) image. Threads can call this in parallel."""
-    return _with_crc(blosc.compress(np.ascontiguousarray(image), b"zstd", 3, blosc.NOSHUFFLE, BLOCK_BYTES))
+    return _with_crc(blosc.compress(np.ascontiguousarray(image), b"zstd", level, blosc.NOSHUFFLE, BLOCK_BYTES))
 
 
 class ShardWriter:

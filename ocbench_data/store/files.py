@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,11 +13,16 @@ from ocbench_data.errors import UsageError
 SYSTEM_FILES = ("lost+found", "Thumbs.db", "desktop.ini", "System Volume Information", "$RECYCLE.BIN")
 
 
-def flush(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
+def flush(path: Path, *, uncache: bool = False) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk.
+
+    `uncache` then frees its pages in the system's cache, so that a long job writes through the same memory again.
+    """
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if uncache and sys.platform == "linux":
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
     except OSError as error:
         if error.errno != errno.EINVAL:  # some network file systems cannot flush a folder
             raise

@@ -16,7 +16,7 @@ from ocbench_data.store.files import flush
 from ocbench_data.store.manifest import Checksum, Feature, Manifest
 from ocbench_data.store.statistics import SKETCHED, Sketch
 
-SKETCH_STEPS = 2**15
+SKETCH_STEPS = 2**16
 """Steps that are kept in memory until they are summarised for the statistics."""
 STEP_FEATURES = {
     "next.reward": Feature("float32", []),
@@ -146,5 +146,5 @@ def seal(folder: Path, known: Mapping[Path, Checksum] = {}) -> dict[str, Checksu
     """Flush everything under a folder to the disk, and return its files' checksums, reading those not `known`."""
     paths = sorted(folder.rglob("[!.]*"))
     for path in paths:
-        flush(path)
+        flush(path, uncache=path in known)
     return {p.relative_to(folder).as_posix(): known.get(p) or Checksum.of(p) for p in paths if p.is_file()}

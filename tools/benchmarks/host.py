@@ -1,24 +1,30 @@
 """What the host does beside a GPU, per CPU-second: cutting, compressing, hashing and writing.
 
-It is the CPU time of a whole job, less that of the calls which a GPU would take over.
+It is the CPU time of a whole job, less that of the calls which a GPU would take over. For steps, 100 real episodes are
+played back in place of the simulator, so that the job can have the paper's size.
 """
 
 import contextlib
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
+
 from benchmarks import Config, Row
-from ocbench_data import GenerationConfig, generate_dataset
+from ocbench_data import GenerationConfig, Knobs, Outcome, generate_dataset, get_task
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.images import add_images
 from ocbench_data.generate.recorder import Recorder
+from ocbench_data.generate.tape import TAPE_LENGTH
 from ocbench_data.store.manifest import Manifest
 from ocbench_data.view.cameras import Cameras
 
-TASK, EPISODES, WORLDS, DRAWN_EPISODES = "block-double-task1", 1000, 250, 10
+TASK, WORLDS = "block-double-task1", 250
+RECORDED_EPISODES, EPISODES, DRAWN_EPISODES = 100, (1000, 30_000), 10
 
 
 @contextlib.contextmanager
@@ -40,6 +46,43 @@ def host_clock(owner: type, *methods: str) -> Iterator[list[float]]:
     seconds.append(time.process_time())
 
 
+def record_episodes() -> list[tuple[np.ndarray, list[np.void]]]:
+    """Return the rows and the segments of some real episodes, as the device writes them."""
+    recorder, recorded = Recorder(get_task(TASK), Knobs(), 25, backend="mujoco"), []
+    cut = recorder._cut
+
+    def keep(w: int, seed: int, outcome: Outcome) -> Any:
+        recorded.append((recorder.reels[w][: recorder.filled[w]], recorder.segments[seed]))
+        return cut(w, seed, outcome)
+
+    with mock.patch.object(recorder, "_cut", keep):
+        seeds = list(range(RECORDED_EPISODES))
+        while recorder(seeds).pending:
+            seeds = []
+    return recorded
+
+
+def playback(recorded: list[tuple[np.ndarray, list[np.void]]]) -> Any:
+    """Return a stand-in for `Recorder._play` that fills the tape from recorded episodes."""
+    playing: dict[int, tuple[int, int]] = {}  # per busy world: its seed and its next step
+
+    def play(recorder: Recorder) -> None:
+        rows, status, seeds = (array.numpy() for _, array in recorder.copies)
+        idle = [w for w in range(len(rows)) if w not in playing][: len(recorder.waiting)]
+        playing.update((w, (seed, 0)) for w, seed in zip(idle, recorder.waiting, strict=False))
+        recorder.tape.queued.fill_(len(idle))
+        for w, (seed, step) in list(playing.items()):
+            episode, segments = recorded[seed % len(recorded)]
+            some = episode[step : step + TAPE_LENGTH]
+            rows[w, : len(some)], status[w, : len(some)], seeds[w] = some, Outcome.RUNNING, seed
+            playing[w] = seed, step + TAPE_LENGTH
+            if step + TAPE_LENGTH >= len(episode):
+                status[w, len(some) - 1], recorder.segments[seed] = Outcome.SUCCESS, segments
+                del playing[w]
+
+    return play
+
+
 def generate(root: Path, episodes: int) -> int:
     options: dict[str, Any] = {"val_episodes": 0, "backend": "mujoco", "workers": 1, "worlds": WORLDS}
     return generate_dataset(GenerationConfig(task=TASK, episodes=episodes, out=root, **options))
@@ -52,10 +95,14 @@ def stored_bytes(root: Path) -> int:
 def run(config: Config, scratch: Path) -> Iterator[Row]:
     small, large = scratch / "small", scratch / "large"
     generate(small, DRAWN_EPISODES)  # loads the kernels and the libraries
-    with host_clock(Recorder, "_build", "_play") as seconds:
-        steps = generate(large, EPISODES)
-    yield Row(f"steps of {TASK}", steps / sum(seconds))
-    yield Row("bytes a step", stored_bytes(large) / steps)
+    with mock.patch.object(Recorder, "_play", playback(record_episodes())):
+        for episodes in EPISODES:
+            with host_clock(Recorder, "_build", "_play") as seconds:
+                steps = generate(large, episodes)
+            yield Row(f"steps of {episodes:,} episodes of {TASK}", steps / sum(seconds))
+            size = stored_bytes(large)
+            shutil.rmtree(large)
+    yield Row("bytes a step", size / steps)
 
     before = stored_bytes(small)
     with host_clock(Cameras, "__init__", "draw") as seconds:
