@@ -14,7 +14,7 @@ $(VENV)/.installed: pyproject.toml
 
 demo: install
 	$(BIN)/ocb-gen --task $(TASK) --episodes 4000
-	$(BIN)/ocb-train --task $(TASK) --preset small --out runs/demo
+	$(BIN)/ocb-train --task $(TASK) --preset small --policy l1 --steps 15000 --out runs/demo
 	$(BIN)/ocb-eval runs/demo
 
 test: install
