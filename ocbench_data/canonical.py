@@ -70,9 +70,8 @@ def obtain(task: Task, split: str, episodes: int | None, *, images: bool) -> tup
         return root, "hub"
     root = cache_folder(task)
     stored = Manifest.load(root) if (root / MANIFEST).exists() else None
-    parts = [part for part in stored.parts_of(split) if part.first_episode < wanted] if stored else []
     images = images and task.visual
-    if sum(part.episodes for part in parts) < wanted or (images and not all(p.has_group("images") for p in parts)):
+    if not stored or stored.missing({split: wanted}) or (images and stored.parts_without_images({split: wanted})):
         _build(task, stored, split, wanted, images)
     return root, "built"
 

@@ -124,7 +124,7 @@ def load_policy(source: str | Path, device: str = "cpu", *, revision: str | None
     if names_a_repo(source) and path.suffix != ".safetensors":
         from huggingface_hub import errors, hf_hub_download
 
-        from ocbench_data.store.hub import hub_errors
+        from ocbench_data.store.hub_requests import hub_errors
 
         with hub_errors(str(source)):
             try:

@@ -71,6 +71,5 @@ def _image_differences(stored: Manifest, asked: ImageConfig) -> list[str]:
 
 def _is_whole(stored: Manifest, dataset: GenerationConfig) -> bool:
     """Whether a stored dataset has all the episodes and images that are asked for."""
-    needed = [part for part in stored.parts if part.first_episode < dataset.wanted[part.split]]
-    lacks_images = get_task(dataset.task).visual and not all(part.has_group("images") for part in needed)
+    lacks_images = get_task(dataset.task).visual and stored.parts_without_images(dataset.wanted)
     return not stored.missing(dataset.wanted) and not lacks_images

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ocbench_data.cli.command import command, print_summary
 from ocbench_data.cli.publish import open_target, publish
 from ocbench_data.generate.config import GenerationConfig
+from ocbench_data.machine import launch_rank
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class Config(GenerationConfig):
 
 @command(Config)
 def main(config: Config) -> None:
-    began, leads = time.perf_counter(), os.environ.get("RANK", "0") == "0"
+    began, leads = time.perf_counter(), launch_rank()[0] == 0
     from ocbench_data.generate.job import generate_dataset
     from ocbench_data.store.summary import summarise
 

@@ -113,12 +113,8 @@ def add_images(
 
     With `episodes`, only the parts that hold the first so many of each split are drawn.
     """
-
-    def bare_parts() -> list[Part]:
-        parts = (part for part in Manifest.load(root).parts if not part.has_group("images"))
-        return [part for part in parts if episodes is None or part.first_episode < episodes[part.split]]
-
-    task, parts = Manifest.load(root).task, bare_parts()
+    manifest = Manifest.load(root)
+    task, parts = manifest.task, manifest.parts_without_images(episodes)
     _, device, workers = place_workers("warp", device, workers)
     if shortage := disk_shortage(root, config.bytes_per_step(task.chunk_length) * sum(part.steps for part in parts)):
         raise UsageError(shortage)
@@ -133,7 +129,7 @@ def add_images(
         bar = stack.enter_context(tqdm(total=total, unit=" images", unit_scale=True, leave=False, disable=None))
         build = functools.partial(_cameras, task.name, frames, feature.shape[0], device)
         renderer = Renderer(start_workers(stack, build, workers), frames, workers + encoders)
-        while parts := bare_parts():
+        while parts := Manifest.load(root).parts_without_images(episodes):
             counts = [illustrate(root, part, renderer, bar) for part in parts]
             drawn += sum(counts)
             if not any(counts):

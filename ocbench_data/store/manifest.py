@@ -145,7 +145,7 @@ class Manifest:
         for split, planned in self.planned.items():
             if (stored := self.episodes(split)) < planned:
                 return f"the dataset is unfinished: it has {stored:,} of {planned:,} {split} episodes"
-        if self.visual and (bare := sum(part.episodes for part in self.parts if not part.has_group("images"))):
+        if self.visual and (bare := sum(part.episodes for part in self.parts_without_images())):
             return f"the dataset is unfinished: {bare:,} of its episodes have no images yet"
         return None
 
@@ -163,6 +163,11 @@ class Manifest:
     def missing(self, wanted: Mapping[str, int]) -> int:
         """Return how many episodes it lacks of those wanted in each split."""
         return sum(max(0, count - self.episodes(split)) for split, count in wanted.items())
+
+    def parts_without_images(self, wanted: Mapping[str, int] | None = None) -> list[Part]:
+        """Return the parts that have no images. With `wanted`, only those among a split's first so many episodes."""
+        parts = (part for part in self.parts if not part.has_group("images"))
+        return [part for part in parts if wanted is None or part.first_episode < wanted.get(part.split, 0)]
 
     @property
     def files(self) -> dict[str, Checksum]:
