@@ -14,11 +14,11 @@ from ocbench_data.data.demonstrations import names_a_repo
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.generate.config import GenerationConfig
-from ocbench_data.locks import file_lock
-from ocbench_data.machine import launch_rank
+from ocbench_data.runtime.locks import file_lock
+from ocbench_data.runtime.machine import launch_rank
 from ocbench_data.store.files import disk_shortage, write_atomically
 from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest
-from ocbench_data.tasks.catalogue import Task, get_task
+from ocbench_data.tasks.registry import Task, get_task
 
 OWNER = "ocbench"
 HUB_COMMIT = "hub-commit.txt"
@@ -102,7 +102,7 @@ def _is_canonical(manifest: Manifest, task: Task) -> bool:
 
 
 def _build(task: Task, stored: Manifest | None, split: str, episodes: int, images: bool) -> None:
-    from ocbench_data.generate.job import generate_dataset, plan_team
+    from ocbench_data.generate.job import generate_dataset, plan_pool
     from ocbench_data.generate.recipe import REVISION, blank_manifest
     from ocbench_data.generate.sizes import estimated_bytes, estimated_seconds
     from ocbench_data.store.writer import Writer
@@ -121,15 +121,15 @@ def _build(task: Task, stored: Manifest | None, split: str, episodes: int, image
             f"{name} was built by revision {stored.recipe['revision']} of the simulator, so it cannot be extended: "
             f"pass episodes={stored.episodes(split)} or fewer, or delete {root} to build it afresh"
         )
-    team = plan_team(config, sum(wanted.values()))
-    blank = blank_manifest(task, team.knobs, config.seed, team.backend)
+    worker_pool = plan_pool(config, sum(wanted.values()))
+    blank = blank_manifest(task, worker_pool.knobs, config.seed, worker_pool.backend)
     size = estimated_bytes(config, stored or blank)
     if shortage := disk_shortage(root, size, "ask for the first N with episodes=N, or set HF_HOME to a larger disk"):
         with contextlib.suppress(OSError):
             root.rmdir()  # if nothing was ever built, the next call asks the Hub again
         raise DatasetError(f"{name} is not on the Hub and cannot be built: {shortage}")
     rank, ranks = launch_rank()
-    seconds = estimated_seconds(config, stored or blank, team.workers * ranks, team.device != "cpu")
+    seconds = estimated_seconds(config, stored or blank, worker_pool.workers * ranks, worker_pool.device != "cpu")
     if rank == 0:
         print(
             f"{name} is not available from the Hub, so building {episodes:,} {split} episodes in {root}: "

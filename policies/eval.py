@@ -12,7 +12,7 @@ from tyro.conf import Positional
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.errors import UsageError, require_within
-from ocbench_policies.config import Control
+from ocbench_policies.training.config import Control
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,15 @@ def main(config: Config) -> None:
     import torch
 
     from ocbench_policies import evaluate, load_policy
-    from ocbench_policies.metrics import describe
-    from ocbench_policies.reference import reference_envs
+    from ocbench_policies.rollout.reference import reference_envs
+    from ocbench_policies.training.metrics import describe
 
     policy = load_policy(config.run, "cuda" if torch.cuda.is_available() else "cpu")
     task, film = get_task(policy.architecture.task), None
     if config.videos:
-        from ocbench_data.view.video import Film
+        from ocbench_data.view.video import VideoRecorder
 
-        film = Film(task, config.videos)
+        film = VideoRecorder(task, config.videos)
     resolution = policy.architecture.resolution
     with reference_envs(task, config.episodes, resolution) if in_reference else contextlib.nullcontext() as env:
         results = evaluate(

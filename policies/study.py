@@ -8,8 +8,8 @@ from tyro.conf import Positional
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.errors import require_within
-from ocbench_data.machine import launch_rank
-from ocbench_policies.studies import SCALES, STUDIES, Name, Scale
+from ocbench_data.runtime.machine import launch_rank
+from ocbench_policies.studies.grids import SCALES, STUDIES, Name, Scale
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ def main(config: Config) -> None:
     require_within("seeds", config.seeds, 1, 1000)
     import torch
 
-    from ocbench_policies.study_runner import require_own_outputs, run_grid, write_outputs
-    from ocbench_policies.torch_settings import command_settings
+    from ocbench_policies.studies.runner import require_own_outputs, run_grid, write_outputs
+    from ocbench_policies.training.torch_settings import command_settings
 
     scale = config.scale or ("paper" if torch.cuda.is_available() else "small")
     root = (config.out or Path("studies", f"{config.study}-{scale}")).expanduser()

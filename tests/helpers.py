@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ocbench_data import GenerationConfig, Knobs, generate_dataset, load_dataset
-from ocbench_data.generate.job import plan_team
-from ocbench_data.generate.stream import Ticket
+from ocbench_data.generate.job import plan_pool
+from ocbench_data.generate.pool import EpisodeRequest
 from ocbench_data.outcome import Outcome
 from ocbench_data.store.episode import Episode
 from ocbench_data.store.export import describe_dataset
@@ -41,9 +41,9 @@ def generate(out, task=LITE, **options):
 
 def demonstrate(task, count, **options):
     """Episodes in memory, in order."""
-    team = plan_team(config_of(task, **options), count)
-    made = dict(team.run(Ticket("train", index) for index in range(count)))
-    return [made[ticket] for ticket in sorted(made)]
+    worker_pool = plan_pool(config_of(task, **options), count)
+    made = dict(worker_pool.run(EpisodeRequest("train", index) for index in range(count)))
+    return [made[request] for request in sorted(made)]
 
 
 def numbered_episode(index, length, outcome):

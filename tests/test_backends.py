@@ -13,7 +13,7 @@ from helpers import LITE, demonstrate, generate, run
 from ocbench_data import BatchedEnv, UsageError, get_task, load_dataset
 from ocbench_data.demos.demonstrator import demonstration_kernel
 from ocbench_data.demos.strategy import strategy_of
-from ocbench_data.generate import tape
+from ocbench_data.generate import step_buffer as tape
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim import devices, fused_step, physics, physics_warp
 from ocbench_data.sim.robot import ROBOT_DOFS

@@ -21,8 +21,8 @@ REPORT = "print(json.dumps([d.source, d.digest, 'warp' in sys.modules]))"
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("ocbench_data.generate.stream.usable_cores", lambda: 1)
-    monkeypatch.setattr("ocbench_data.generate.stream.choose_backend", lambda *_: ("mujoco", "cpu"))
+    monkeypatch.setattr("ocbench_data.generate.pool.usable_cores", lambda: 1)
+    monkeypatch.setattr("ocbench_data.generate.pool.choose_backend", lambda *_: ("mujoco", "cpu"))
     return cache_folder(get_task(LITE))
 
 

@@ -13,7 +13,7 @@ from training_helpers import assert_same_state, header_of, tiny
 
 from ocbench_data import UsageError
 from ocbench_policies import load_policy
-from ocbench_policies.trainer import train
+from ocbench_policies.training.trainer import train
 
 
 @pytest.fixture(scope="module")

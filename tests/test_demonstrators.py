@@ -10,11 +10,11 @@ import warp as wp
 from helpers import LITE, demonstrate
 
 from ocbench_data import BatchedEnv, Knobs, UsageError, get_task, list_tasks
-from ocbench_data.demos.actor import Actor
+from ocbench_data.demos.context import DemonstratorContext
 from ocbench_data.demos.demonstrator import Demonstrator
 from ocbench_data.demos.plan import MOST_WAYPOINTS, begin_plan, stay
-from ocbench_data.demos.strategies import bowling
-from ocbench_data.demos.strategies.switch import fewest_presses
+from ocbench_data.families.bowling import demonstrator as bowling
+from ocbench_data.families.switch.demonstrator import fewest_presses
 from ocbench_data.outcome import Outcome
 from ocbench_data.tasks.simulation import Simulation
 
@@ -166,10 +166,10 @@ def test_slip_sets_how_far_a_block_is_put_from_its_goal():
 
 
 @wp.func
-def plan_too_much(me: wp.ref[Actor]):
-    begin_plan(me, 0.0)
+def plan_too_much(ctx: wp.ref[DemonstratorContext]):
+    begin_plan(ctx, 0.0)
     for _ in range(MOST_WAYPOINTS):
-        stay(me, 1.0, 1.0)
+        stay(ctx, 1.0, 1.0)
 
 
 def test_a_plan_with_too_many_waypoints_is_refused_and_spares_the_next_world(monkeypatch):

@@ -11,10 +11,11 @@ from helpers import FIXTURES, LITE
 from test_policies import tiny
 
 from ocbench_data import BatchedEnv, Oracle, UsageError
-from ocbench_policies import Agent, evaluation
-from ocbench_policies.control import Controller
+from ocbench_policies import Agent
 from ocbench_policies.eval import main as ocb_eval
-from ocbench_policies.evaluation import evaluate, wilson_interval
+from ocbench_policies.rollout import evaluation
+from ocbench_policies.rollout.control import Controller
+from ocbench_policies.rollout.evaluation import evaluate, wilson_interval
 
 BRIEF = 12
 """Steps in an episode, for tests that do not need whole ones."""

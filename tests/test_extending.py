@@ -24,9 +24,10 @@ assert step.success.all()
 
 def test_the_example_task_and_family_work(tmp_path):
     package = shutil.copytree(REPO / "ocbench_data", tmp_path / "ocbench_data")
-    catalogue = package / "tasks/catalogue.py"
+    catalogue = package / "tasks/registry.py"
     for block in re.findall(r"```(?:py|text)\n(.*?)```", (REPO / "docs/extending.md").read_text(), re.DOTALL):
         if block.startswith("# "):
+            (tmp_path / block.split()[1]).parent.mkdir(exist_ok=True)
             (tmp_path / block.split()[1]).write_text(block)
         else:
             catalogue.write_text(catalogue.read_text().replace('    ("bowling",', f'    {block}    ("bowling",'))
@@ -37,7 +38,7 @@ def test_the_example_task_and_family_work(tmp_path):
     run("python", "-c", TRY_THE_FAMILY, **there)
 
 
-@pytest.mark.parametrize(("change", "words"), [({"size": 5}, "written for 1 to 4"), ({"family": "x"}, "tasks/x.py")])
+@pytest.mark.parametrize(("change", "words"), [({"size": 5}, "written for 1 to 4"), ({"family": "x"}, "x/scene.py")])
 def test_a_task_that_no_family_can_run_is_refused(change, words):
     with pytest.raises(UsageError, match=words):
         BatchedEnv(replace(get_task(LITE), **change), 1)

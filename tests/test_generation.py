@@ -12,13 +12,14 @@ import psutil
 import pytest
 from helpers import BIN, FIXTURES, LITE, assert_same_episodes, config_of, generate, refusal, run
 
-from ocbench_data import DatasetError, Knobs, UsageError, get_task, load_dataset, machine
+from ocbench_data import DatasetError, Knobs, UsageError, get_task, load_dataset
 from ocbench_data.generate import recorder
-from ocbench_data.generate.job import plan_team
+from ocbench_data.generate.job import plan_pool
 from ocbench_data.generate.progress import Progress
 from ocbench_data.generate.recipe import blank_manifest
 from ocbench_data.generate.seeds import episode_seed
 from ocbench_data.outcome import Outcome
+from ocbench_data.runtime import machine
 from ocbench_data.store.export import export
 from ocbench_data.store.integrity import verify
 from ocbench_data.store.manifest import Manifest
@@ -319,7 +320,7 @@ def test_a_file_system_without_locks_is_named(tmp_path, monkeypatch):
 def test_workers_keep_to_a_containers_cpu_quota(settings, cores, monkeypatch):
     monkeypatch.setattr(machine, "_cgroup_settings", lambda name: settings.get(name, []))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
-    assert plan_team(config_of(workers=None), 100).workers == cores
+    assert plan_pool(config_of(workers=None), 100).workers == cores
 
 
 def test_the_warp_back_end_drops_idle_worlds_without_changing_an_episode(monkeypatch):

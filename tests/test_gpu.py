@@ -19,8 +19,8 @@ from ocbench_data import BatchedEnv, ChunkDataset, FreshChunks, GenerationConfig
 from ocbench_data.generate import recorder
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.sim.physics import Program, Stage
-from ocbench_policies.config import TrainConfig
-from ocbench_policies.trainer import train
+from ocbench_policies.training.config import TrainConfig
+from ocbench_policies.training.trainer import train
 
 pytestmark = pytest.mark.gpu
 TASK = "block-lite-single-task1"

@@ -7,8 +7,8 @@ from helpers import LITE, refusal, run
 from hub_stand_in import Repo
 
 from ocbench_data import ChunkDataset, DatasetError, get_task, load_dataset
+from ocbench_data.convert import official, shards
 from ocbench_data.generate.recipe import task_info
-from ocbench_data.store import official, shards
 from ocbench_data.store.manifest import IMAGE_KEYS, Manifest
 from ocbench_data.tasks.simulation import column_names
 

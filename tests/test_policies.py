@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 from ocbench_data import ChunkDataset, UsageError, load_dataset
 from ocbench_policies import heads, load_policy
 from ocbench_policies.heads import flow, fsq
-from ocbench_policies.networks import ResMLP
-from ocbench_policies.policy import Architecture, Policy
-from ocbench_policies.vision import random_crop
+from ocbench_policies.models.networks import ResMLP
+from ocbench_policies.models.policy import Architecture, Policy
+from ocbench_policies.models.vision import random_crop
 
 VISUAL = {"task": f"visual-{LITE}", "encoder": "test_resnet", "resolution": 32, "state_size": 0}
 

@@ -26,8 +26,8 @@ from training_helpers import (
 from ocbench_data import BatchedEnv, FreshChunks, Knobs, UsageError
 from ocbench_policies import load_policy
 from ocbench_policies import train as command
-from ocbench_policies.learner import Learner
-from ocbench_policies.trainer import train
+from ocbench_policies.algorithms.cloning import BehaviorCloning
+from ocbench_policies.training.trainer import train
 
 RUN_FILES = ["config.json", "metrics.jsonl", "policy.safetensors", "result.json", "tensorboard", "trainer.safetensors"]
 
@@ -72,7 +72,7 @@ import os, signal, sys
 from pathlib import Path
 import pytest
 from training_helpers import during_step, header_of, tiny
-from ocbench_policies.trainer import train
+from ocbench_policies.training.trainer import train
 
 data, out = map(Path, sys.argv[1:])
 signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -129,8 +129,10 @@ def test_more_steps_at_a_constant_rate_give_the_longer_run(blocks, tmp_path):
 
 def test_more_steps_on_a_cosine_go_on_at_the_rates_of_the_longer_run(blocks, tmp_path, monkeypatch, capsys):
     train(tiny(blocks, tmp_path, steps=3, learning_rate=1.0e-3))
-    step, rates = Learner.step, []
-    monkeypatch.setattr(Learner, "step", lambda self, rate, *batch: rates.append(rate) or step(self, rate, *batch))
+    step, rates = BehaviorCloning.step, []
+    monkeypatch.setattr(
+        BehaviorCloning, "step", lambda self, rate, *batch: rates.append(rate) or step(self, rate, *batch)
+    )
     train(tiny(blocks, tmp_path, steps=6, learning_rate=1.0e-3))
     assert rates == pytest.approx([0.5e-3, 0.25e-3, 0.067e-3], rel=1e-3)
     assert "followed a cosine over 3 steps" in capsys.readouterr().out
@@ -169,7 +171,7 @@ def test_a_field_or_knob_that_a_run_did_not_store_had_its_default(blocks, tmp_pa
     class LaterKnobs(Knobs):
         tremor: float = 0.0
 
-    from ocbench_policies import runs
+    from ocbench_policies.training import runs
 
     @dataclass(frozen=True, kw_only=True)
     class LaterConfig(runs.RunConfig):

@@ -14,11 +14,11 @@ from ocbench_data import BatchedEnv, ChunkDataset, UsageError, get_task, load_da
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_policies import load_policy, study
-from ocbench_policies.config import TrainConfig
-from ocbench_policies.metrics import read_metrics
-from ocbench_policies.policy import Architecture
-from ocbench_policies.studies import STUDIES
-from ocbench_policies.trainer import train
+from ocbench_policies.models.policy import Architecture
+from ocbench_policies.studies.grids import STUDIES
+from ocbench_policies.training.config import TrainConfig
+from ocbench_policies.training.metrics import read_metrics
+from ocbench_policies.training.trainer import train
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_two_ranks_have_the_gradients_of_one_with_the_joined_batch(blocks, tmp_p
 
 
 def test_ranks_exchange_gradients_in_bf16_when_they_train_in_it(tmp_path, monkeypatch):
-    from ocbench_policies.learner import Learner
+    from ocbench_policies.algorithms.cloning import BehaviorCloning
 
     class Squares(torch.nn.Linear):
         def forward(self, x):
@@ -95,14 +95,14 @@ def test_ranks_exchange_gradients_in_bf16_when_they_train_in_it(tmp_path, monkey
         for bf16 in (False, True):
             module, x = Squares(100, 1, bias=False), torch.rand(100)
             exact = 2 * module.weight.detach() * x * x
-            Learner(module, torch.device("cpu"), compile=False, bf16=bf16).step(1e-3, x)
+            BehaviorCloning(module, torch.device("cpu"), compile=False, bf16=bf16).step(1e-3, x)
             torch.testing.assert_close(module.weight.grad, exact.bfloat16().float() if bf16 else exact)
     finally:
         torch.distributed.destroy_process_group()
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(blocks, tmp_path, monkeypatch):
-    monkeypatch.setattr("ocbench_policies.loop.rate_at", lambda step, *_: 1 if step < 2 else 1e38)
+    monkeypatch.setattr("ocbench_policies.training.loop.rate_at", lambda step, *_: 1 if step < 2 else 1e38)
     with pytest.raises(UsageError, match="not finite"):
         train(tiny(blocks, tmp_path, steps=6, eval_every=2))
     assert all(parameter.isfinite().all() for parameter in load_policy(tmp_path).parameters())
@@ -204,7 +204,7 @@ def test_a_study_of_bowling_gives_its_return_in_place_of_success(tmp_path):
 
 def test_a_study_warns_if_it_mixes_the_networks_of_two_releases(tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as patch:
-        patch.setattr("ocbench_policies.trainer.Architecture", functools.partial(Architecture, version=1))
+        patch.setattr("ocbench_policies.training.trainer.Architecture", functools.partial(Architecture, version=1))
         run_study("overfitting", tmp_path)
     study.main(["overfitting", "--scale", "tiny", "--tasks", LITE, "--seeds", "2", "--out", str(tmp_path)])
     assert "networks of an earlier release" in capsys.readouterr().err

@@ -14,8 +14,9 @@ from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.images import add_images, declare_images
 from ocbench_data.store.manifest import Manifest
 from ocbench_data.store.writer import Writer
-from ocbench_policies import load_policy, sources
-from ocbench_policies.trainer import train
+from ocbench_policies import load_policy
+from ocbench_policies.training import sources
+from ocbench_policies.training.trainer import train
 
 
 @pytest.fixture(autouse=True)
@@ -133,7 +134,7 @@ def test_a_canonical_name_builds_only_what_the_run_needs(described, tmp_path, mo
 
 
 def test_default_images_of_another_size_are_not_used(tmp_path, monkeypatch):
-    monkeypatch.setattr("ocbench_policies.default_data.SMALL_RESOLUTION", 32)
+    monkeypatch.setattr("ocbench_policies.training.default_data.SMALL_RESOLUTION", 32)
     images = ImageConfig(resolution=16, image_interval=100)
     generate(tmp_path / f"data/visual-{LITE}", f"visual-{LITE}", episodes=1, val_episodes=1, images=images)
     train(tiny(None, tmp_path / "run", task=f"visual-{LITE}", episodes=1, steps=1, batch_size=2, outcomes="all"))

@@ -5,9 +5,9 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from ocbench_policies.config import TrainConfig
-from ocbench_policies.learner import Learner
-from ocbench_policies.metrics import read_metrics
+from ocbench_policies.algorithms.cloning import BehaviorCloning
+from ocbench_policies.training.config import TrainConfig
+from ocbench_policies.training.metrics import read_metrics
 
 TINY = {"preset": "small", "width": 16, "depth": 2, "batch_size": 16, "eval_episodes": 0, "backend": "mujoco"}
 FLAGS = [word for name, value in TINY.items() for word in (f"--{name.replace('_', '-')}", str(value))]
@@ -37,7 +37,7 @@ def assert_same_state(first, second):
 @contextlib.contextmanager
 def during_step(number, action):
     """Call `action` within a training step. The next step that this process takes is number 1."""
-    step, taken = Learner.step, []
+    step, taken = BehaviorCloning.step, []
 
     def counted(*arguments):
         taken.append(None)
@@ -46,7 +46,7 @@ def during_step(number, action):
         return step(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Learner, "step", counted)
+        patch.setattr(BehaviorCloning, "step", counted)
         yield
 
 

@@ -13,8 +13,8 @@ from tyro.conf import Positional
 
 from ocbench_data import GenerationConfig, get_task
 from ocbench_data.cli.command import command
-from ocbench_data.generate.job import plan_team
-from ocbench_data.generate.stream import Ticket
+from ocbench_data.generate.job import plan_pool
+from ocbench_data.generate.pool import EpisodeRequest
 
 SUCCESS_POINTS, BOWLING_POINTS, LENGTH_SHARE = 7, 5, 0.10
 REFERENCE_FIGURES = Path(__file__).with_name("reference_figures.json")
@@ -71,8 +71,8 @@ def record_reference(name: str, python: Path, config: Config) -> None:
 def calibrate(name: str, config: Config) -> bool:
     """Print a task's row, and return whether it is within the tolerance of the paper or of the authors' package."""
     generation = GenerationConfig(task=name, seed=config.seed, backend=config.backend, workers=config.workers)
-    tickets = (Ticket("train", index) for index in range(config.episodes))
-    played = [(e.reward.sum(), len(e), e.redraws) for _, e in plan_team(generation, config.episodes).run(tickets)]
+    requests = (EpisodeRequest("train", index) for index in range(config.episodes))
+    played = [(e.reward.sum(), len(e), e.redraws) for _, e in plan_pool(generation, config.episodes).run(requests)]
     ours, task, theirs = Figures.of([row[:2] for row in played]), get_task(name), recorded_figures().get(name)
     points = BOWLING_POINTS if task.scored_by_return else SUCCESS_POINTS
     candidates = {"paper": task.paper, "reference": theirs}

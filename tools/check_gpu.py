@@ -19,7 +19,7 @@ from gpu_checks import CHECKS, Figure
 
 from ocbench_data.cli.command import command
 from ocbench_data.errors import UsageError, require_within
-from ocbench_data.machine import library_versions, usable_cores, usable_memory
+from ocbench_data.runtime.machine import library_versions, usable_cores, usable_memory
 
 GRACE = 20
 """Seconds that a check has to end its own processes, once it is out of time."""

@@ -13,10 +13,10 @@ from paired_steps import EPISODES, FREE, Steps, errors_between, recorded_steps, 
 
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
+from ocbench_data.families.block import scene as block
 from ocbench_data.sim.robot import ARM, DRIVER, SERVO_FITS, ServoFit, nearest_servo_fit
-from ocbench_data.tasks import block
-from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.cubes import add_cubes
+from ocbench_data.tasks.registry import Task
 from ocbench_data.tasks.simulation import build_scene
 
 TASKS = ("block-triple-task2", "block-lite-triple-task2")

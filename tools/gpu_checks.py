@@ -22,7 +22,7 @@ import simulated_cuda
 from common import rate
 
 import ocbench_data
-from ocbench_data.machine import usable_cores
+from ocbench_data.runtime.machine import usable_cores
 from ocbench_data.store.manifest import Manifest
 
 
@@ -76,12 +76,12 @@ def kernels(seconds: float) -> Iterator[Figure]:
     import warp as wp
     from benchmarks.launches import Launch, listed_launches
 
-    from ocbench_data.generate.job import plan_team
+    from ocbench_data.generate.job import plan_pool
     from ocbench_data.generate.recorder import Recorder
     from ocbench_data.sim.physics import Program
     from ocbench_data.view.cameras import Cameras
 
-    team = plan_team(ocbench_data.GenerationConfig(task=TASK.name), SIZES.generated_episodes)
+    worker_pool = plan_pool(ocbench_data.GenerationConfig(task=TASK.name), SIZES.generated_episodes)
     launches: list[Launch] = []
 
     def list_stages(program: Program, stages: Any, device: str) -> None:
@@ -92,13 +92,13 @@ def kernels(seconds: float) -> Iterator[Figure]:
         program.calls = []
 
     with mock.patch.object(Program, "__init__", list_stages):
-        for worlds in {team.worlds, SIZES.loaded_episodes}:  # MuJoCo Warp has other kernels for large batches
-            state = Recorder(TASK, team.knobs, worlds, backend="warp", device=team.device).sim.state
-        cameras = Cameras(TASK, 1, SIZES.resolution, team.device)
+        for worlds in {worker_pool.worlds, SIZES.loaded_episodes}:  # MuJoCo Warp has other kernels for large batches
+            state = Recorder(TASK, worker_pool.knobs, worlds, backend="warp", device=worker_pool.device).sim.state
+        cameras = Cameras(TASK, 1, SIZES.resolution, worker_pool.device)
     with listed_launches() as drawing:
-        cameras.draw_worlds(state, np.arange(1), wp.empty((1, 3, 1, 1), dtype=wp.vec3ub, device=team.device))
+        cameras.draw_worlds(state, np.arange(1), wp.empty((1, 3, 1, 1), dtype=wp.vec3ub, device=worker_pool.device))
     modules = {(launch.kernel.module, launch.block_dim or 256) for launch in launches + drawing}
-    device = "cpu" if simulated_cuda.is_active() else team.device
+    device = "cpu" if simulated_cuda.is_active() else worker_pool.device
     with ThreadPoolExecutor(usable_cores()) as threads:
         list(threads.map(lambda entry: wp.force_load(device, [entry[0]], entry[1], max_workers=1), modules))
     yield Figure(f"modules compiled or loaded, on {usable_cores()} threads", str(len(modules)))

@@ -7,8 +7,8 @@ import numpy as np
 
 from ocbench_data import GenerationConfig
 from ocbench_data.cli.command import command
-from ocbench_data.generate.job import plan_team
-from ocbench_data.generate.stream import Ticket
+from ocbench_data.generate.job import plan_pool
+from ocbench_data.generate.pool import EpisodeRequest
 from ocbench_data.view.cameras import Cameras
 from ocbench_data.view.video import write_video
 
@@ -23,11 +23,11 @@ class Config:
 
 
 def side_view(task: str, config: Config) -> np.ndarray:
-    team = plan_team(GenerationConfig(task=task, workers=1), 12)
-    episodes = [episode for _, episode in team.run(Ticket("train", index) for index in range(12))]
+    worker_pool = plan_pool(GenerationConfig(task=task, workers=1), 12)
+    episodes = [episode for _, episode in worker_pool.run(EpisodeRequest("train", index) for index in range(12))]
     best = max(episodes, key=lambda episode: (episode.reward.sum(), episode.seed))
     steps = np.linspace(0, len(best), config.frames).astype(int)
-    return Cameras(team.task, config.frames, config.resolution).draw(
+    return Cameras(worker_pool.task, config.frames, config.resolution).draw(
         {key: rows[steps] for key, rows in best.states.items()}
     )[:, 1]
 

@@ -20,13 +20,13 @@ from paired_steps import compare_steps
 from ocbench_data import BatchedEnv, Outcome, get_task
 from ocbench_data.errors import UsageError
 from ocbench_data.generate.seeds import episode_seed
-from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.observation import OBJECTS, PROPRIOCEPTION
+from ocbench_data.tasks.registry import Task
 from ocbench_policies import Agent, load_policy
-from ocbench_policies.evaluation import Z, simulated_worlds
-from ocbench_policies.reference import reference_envs
-from ocbench_policies.rollout import Prediction, roll_out
-from ocbench_policies.worlds import BatchedWorlds, GymnasiumWorlds, Worlds
+from ocbench_policies.rollout.evaluation import Z, simulated_worlds
+from ocbench_policies.rollout.loop import Prediction, roll_out
+from ocbench_policies.rollout.reference import reference_envs
+from ocbench_policies.rollout.worlds import BatchedWorlds, GymnasiumWorlds, Worlds
 
 Table = dict[str, np.ndarray]
 """Arrays by name, with a row per episode or per step."""

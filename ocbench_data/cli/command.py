@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import tyro
 
 from ocbench_data.errors import UsageError
-from ocbench_data.interrupts import handling
-from ocbench_data.machine import spare_the_collector
+from ocbench_data.runtime.interrupts import handling
+from ocbench_data.runtime.machine import spare_the_collector
 
 Config = TypeVar("Config")
 PLAINER = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ocbench_data.cli.command import command, print_summary
 from ocbench_data.cli.publish import open_target, publish
 from ocbench_data.generate.config import GenerationConfig
-from ocbench_data.machine import launch_rank
+from ocbench_data.runtime.machine import launch_rank
 
 
 @dataclass(frozen=True, kw_only=True)

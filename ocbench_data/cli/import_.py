@@ -7,7 +7,7 @@ from tyro.conf import Positional
 
 from ocbench_data.cli.command import command, print_summary
 from ocbench_data.errors import UsageError
-from ocbench_data.tasks.catalogue import get_task
+from ocbench_data.tasks.registry import get_task
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Config:
 @command(Config)
 def main(config: Config) -> None:
     task = get_task(str(config.task or config.official).replace("-cpu-", "-"))  # the authors' ids name a back end
+    from ocbench_data.convert.shards import import_shards
     from ocbench_data.generate.recipe import task_info
-    from ocbench_data.store.shards import import_shards
     from ocbench_data.store.summary import summarise
     from ocbench_data.tasks.simulation import column_names
 
     paths = [path.expanduser() for path in config.paths]
     if config.official:
-        from ocbench_data.store.official import download_shards
+        from ocbench_data.convert.official import download_shards
 
         paths = download_shards(task.name, config.shards)
     root = (config.out or Path("data", "official-" * bool(config.official) + task.name)).expanduser()

@@ -23,10 +23,10 @@ from ocbench_data.data.order import (
 )
 from ocbench_data.data.selection import select_spans
 from ocbench_data.data.shared import shared_arrays
-from ocbench_data.data.windows import FINAL_STATE, STATE, Batch, Shape, Spans, Windows
+from ocbench_data.data.windows import FINAL_STATE, STATE, Batch, Spans, Windows, WindowSpec
 from ocbench_data.errors import DatasetError, UsageError, require_within
-from ocbench_data.machine import usable_cores, usable_memory
-from ocbench_data.prefetch import prefetched
+from ocbench_data.runtime.machine import usable_cores, usable_memory
+from ocbench_data.runtime.prefetch import prefetched
 from ocbench_data.store.frames import FrameReader
 from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_data.store.parts import STEP_FEATURES
@@ -91,7 +91,7 @@ class ChunkDataset(Dataset[Batch]):
         state_interval = features[STATE].interval if STATE in features else 1
         stride = int(np.lcm(state_interval, features[IMAGE_KEYS[0]].interval if self.frames else 1))
         chunk_length = demos.task.chunk_length if chunk_length is None else chunk_length
-        self.shape = Shape(chunk_length, history, delay, transitions, stride, state_interval)
+        self.shape = WindowSpec(chunk_length, history, delay, transitions, stride, state_interval)
         if delay % stride or (transitions and (stride > 1 or self.frames)):
             raise UsageError(
                 f"observations are served every {stride} steps: a delay must be a multiple of that, "

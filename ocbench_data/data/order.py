@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ocbench_data.data.windows import Batch
 from ocbench_data.errors import UsageError, require_within
-from ocbench_data.machine import launch_rank, usable_memory
+from ocbench_data.runtime.machine import launch_rank, usable_memory
 
 Run = tuple[Callable[[Tensor], Batch], Tensor]
 """A way to gather samples, and the samples to gather with it."""

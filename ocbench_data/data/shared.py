@@ -15,7 +15,7 @@ import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ocbench_data.errors import UsageError
-from ocbench_data.locks import file_lock
+from ocbench_data.runtime.locks import file_lock
 
 Layout = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 

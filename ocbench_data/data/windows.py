@@ -16,7 +16,7 @@ LONGEST_WINDOW = 10_000
 
 
 @dataclass(frozen=True)
-class Shape:
+class WindowSpec:
     """What a sample at step t holds."""
 
     chunk_length: int
@@ -55,7 +55,7 @@ class Spans(NamedTuple):
 class Windows:
     """The samples of some spans. `columns` holds the rows of their episodes, and of no others."""
 
-    shape: Shape
+    shape: WindowSpec
     columns: dict[str, Tensor]
     ends: Tensor
     """Per span, the number of the sample after its last."""
@@ -64,7 +64,7 @@ class Windows:
     span's `stop`, first action row, first state row. Sample i starts at step `offset + i * stride`."""
 
     @classmethod
-    def over(cls, shape: Shape, columns: Mapping[str, np.ndarray], spans: Spans, steps: np.ndarray) -> "Windows":
+    def over(cls, shape: WindowSpec, columns: Mapping[str, np.ndarray], spans: Spans, steps: np.ndarray) -> "Windows":
         """`steps` holds the lengths of the episodes in `columns`."""
         _, rank = np.unique(spans.episode, return_inverse=True)
         states = -(-steps // shape.state_interval)

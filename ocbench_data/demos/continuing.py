@@ -7,7 +7,7 @@ were fitted to the demonstrators' actions, and `tools/oracle_floor.py` measures 
 
 import warp as wp
 
-from ocbench_data.demos.actor import Actor, Aim
+from ocbench_data.demos.context import Aim, DemonstratorContext
 from ocbench_data.demos.resuming import CRUISING_HEIGHT
 from ocbench_data.sim.geometry import at_height, downwards, rotated, rotation_between, yaw_of
 from ocbench_data.sim.kinematics import Joints, pinch_pose
@@ -39,27 +39,27 @@ def lead_time(lag: float, period: float) -> float:
 
 
 @wp.func
-def aimed_pose(me: wp.ref[Actor], targets: Joints) -> wp.transform:
+def aimed_pose(ctx: wp.ref[DemonstratorContext], targets: Joints) -> wp.transform:
     pose = pinch_pose(targets)
-    if me.setup.lite:  # lite demonstrators never tilt
+    if ctx.setup.lite:  # lite demonstrators never tilt
         return wp.transform(pose.p, downwards(yaw_of(pose.q), wp.vec2()))
     return pose
 
 
 @wp.func
-def present_motion(me: wp.ref[Actor]) -> Motion:
+def present_motion(ctx: wp.ref[DemonstratorContext]) -> Motion:
     """The aim of the step before, and its velocity, as far as the state shows them."""
-    period = me.setup.period
-    last_targets = arm_joints(me.state, me.w) + SAG
+    period = ctx.setup.period
+    last_targets = arm_joints(ctx.state, ctx.w) + SAG
     next_targets = Joints(last_targets)
     for joint in range(6):
-        last_targets[joint] += ARM_LAG[joint] * me.state.qvel[me.w, joint]
-        next_targets[joint] += lead_time(ARM_LAG[joint], period) * me.state.qvel[me.w, joint]
-    last = aimed_pose(me, last_targets)
-    following = aimed_pose(me, next_targets)
-    jaw_speed = me.state.qvel[me.w, DRIVER] / DRIVER_RANGE
+        last_targets[joint] += ARM_LAG[joint] * ctx.state.qvel[ctx.w, joint]
+        next_targets[joint] += lead_time(ARM_LAG[joint], period) * ctx.state.qvel[ctx.w, joint]
+    last = aimed_pose(ctx, last_targets)
+    following = aimed_pose(ctx, next_targets)
+    jaw_speed = ctx.state.qvel[ctx.w, DRIVER] / DRIVER_RANGE
     return Motion(
-        Aim(last.p, last.q, wp.clamp(closure(me.state, me.w) + JAW_LAG * jaw_speed, 0.0, 1.0)),
+        Aim(last.p, last.q, wp.clamp(closure(ctx.state, ctx.w) + JAW_LAG * jaw_speed, 0.0, 1.0)),
         (following.p - last.p) / period,
         rotation_between(last.q, following.q) / period,
         (lead_time(JAW_LAG, period) - JAW_LAG) * jaw_speed / period,
@@ -67,7 +67,9 @@ def present_motion(me: wp.ref[Actor]) -> Motion:
 
 
 @wp.func
-def spline_velocity(me: wp.ref[Actor], gap: wp.vec3, velocity: wp.vec3, base: float, growth: float) -> wp.vec3:
+def spline_velocity(
+    ctx: wp.ref[DemonstratorContext], gap: wp.vec3, velocity: wp.vec3, base: float, growth: float
+) -> wp.vec3:
     """The mean velocity over the next step, on a leg that sets out with `velocity` and comes to rest `gap` away.
 
     The whole leg is taken to last `base + growth * sqrt(distance)`, in units of T. At phase u of a leg from rest to
@@ -75,55 +77,55 @@ def spline_velocity(me: wp.ref[Actor], gap: wp.vec3, velocity: wp.vec3, base: fl
     """
     distance = wp.max(wp.length(gap), 1e-6)
     speed = wp.max(wp.dot(velocity, gap) / distance, 1e-6)
-    duration = me.mind.pace * (base + growth * wp.sqrt(distance))
+    duration = ctx.memory.pace * (base + growth * wp.sqrt(distance))
     b = 6.0 * distance / (speed * duration) - 1.0
     phase = 2.0 / (b + wp.sqrt(b * b + 8.0))
-    time_left = wp.max((1.0 - phase) * duration, me.setup.period)
-    u = me.setup.period / time_left
+    time_left = wp.max((1.0 - phase) * duration, ctx.setup.period)
+    u = ctx.setup.period / time_left
     return gap * u * (3.0 - 2.0 * u) / time_left + velocity * (1.0 - u) * (1.0 - u)
 
 
 @wp.func
-def next_stop(me: wp.ref[Actor]) -> Aim:
+def next_stop(ctx: wp.ref[DemonstratorContext]) -> Aim:
     """The next waypoint. While the gripper is below the plan's clearance, a pose further up takes its place."""
-    goal = me.plan[me.mind.leg]
-    pinch = me.gripper.p
-    clearance = me.mind.clearance
+    goal = ctx.plan[ctx.memory.leg]
+    pinch = ctx.gripper.p
+    clearance = ctx.memory.clearance
     if clearance == 0.0:
         return Aim(goal.position, goal.rotation, goal.closure)
     ramp = wp.where(clearance >= CRUISING_HEIGHT, 0.15, 0.01)  # demonstrators set off while they are still rising
     share = wp.clamp((pinch[2] - clearance) / ramp + 1.0, 0.0, 1.0)
     return Aim(
         at_height(wp.lerp(pinch, goal.position, share), wp.max(goal.position[2], clearance + 0.03)),
-        wp.where(share > 0.0, goal.rotation, downwards(yaw_of(me.gripper.q), wp.vec2())),
-        wp.where(pinch[2] < clearance - 0.01, me.plan[0].closure, goal.closure),
+        wp.where(share > 0.0, goal.rotation, downwards(yaw_of(ctx.gripper.q), wp.vec2())),
+        wp.where(pinch[2] < clearance - 0.01, ctx.plan[0].closure, goal.closure),
     )
 
 
 @wp.func
-def continued_aim(me: wp.ref[Actor], motions: wp.array[Motion]) -> Aim:
+def continued_aim(ctx: wp.ref[DemonstratorContext], motions: wp.array[Motion]) -> Aim:
     """The aim for this step. `motions` carries each world's spline from one step of a query to the next."""
-    motion = motions[me.w]
-    if me.state.step[me.w] == 0:
-        motion = present_motion(me)
-    stop = next_stop(me)
+    motion = motions[ctx.w]
+    if ctx.state.step[ctx.w] == 0:
+        motion = present_motion(ctx)
+    stop = next_stop(ctx)
     aim = motion.aim
 
     gap = stop.position - aim.position
-    velocity = spline_velocity(me, gap, motion.velocity, wp.where(me.mind.clearance > 0.0, 2.0, 0.6), 3.0)
-    if me.mind.clearance < CRUISING_HEIGHT:  # near the work, do not let a long descent put off lining up
-        across = spline_velocity(me, at_height(gap, 0.0), at_height(motion.velocity, 0.0), 0.6, 4.0)
+    velocity = spline_velocity(ctx, gap, motion.velocity, wp.where(ctx.memory.clearance > 0.0, 2.0, 0.6), 3.0)
+    if ctx.memory.clearance < CRUISING_HEIGHT:  # near the work, do not let a long descent put off lining up
+        across = spline_velocity(ctx, at_height(gap, 0.0), at_height(motion.velocity, 0.0), 0.6, 4.0)
         velocity = at_height(across, velocity[2])
-    spin = spline_velocity(me, rotation_between(aim.rotation, stop.rotation), motion.spin, 1.8, 0.7)
+    spin = spline_velocity(ctx, rotation_between(aim.rotation, stop.rotation), motion.spin, 1.8, 0.7)
 
     jaws = aim.closure
-    if me.state.touch[me.w] > SQUEEZING:  # blocked jaws do not show their target
-        jaws = wp.where(stop.closure > 0.5, 1.0, wp.min(jaws, closure(me.state, me.w)))
+    if ctx.state.touch[ctx.w] > SQUEEZING:  # blocked jaws do not show their target
+        jaws = wp.where(stop.closure > 0.5, 1.0, wp.min(jaws, closure(ctx.state, ctx.w)))
     along = wp.vec3(1.0, 0.0, 0.0)
-    closing = spline_velocity(me, along * (stop.closure - jaws), along * motion.closing, 0.9, 0.0)[0]
+    closing = spline_velocity(ctx, along * (stop.closure - jaws), along * motion.closing, 0.9, 0.0)[0]
 
-    period = me.setup.period
+    period = ctx.setup.period
     jaws = wp.clamp(jaws + closing * period, 0.0, 1.0)
     onward = Aim(aim.position + velocity * period, rotated(aim.rotation, spin * period), jaws)
-    motions[me.w] = Motion(onward, velocity, spin, closing)
+    motions[ctx.w] = Motion(onward, velocity, spin, closing)
     return onward

@@ -5,7 +5,15 @@ import functools
 import numpy as np
 import warp as wp
 
-from ocbench_data.demos.actor import NOTHING, Actor, Aim, Manner, Mind, Subtask, Waypoint
+from ocbench_data.demos.context import (
+    NOTHING,
+    Aim,
+    DemonstratorContext,
+    DemonstratorParams,
+    DemonstratorState,
+    Subtask,
+    Waypoint,
+)
 from ocbench_data.demos.continuing import Motion, continued_aim
 from ocbench_data.demos.knobs import Knobs, as_range
 from ocbench_data.demos.plan import MOST_WAYPOINTS, settle
@@ -17,7 +25,7 @@ from ocbench_data.outcome import Outcome
 from ocbench_data.sim.rng import DEMONSTRATOR_STREAM, Rng, stream_of, uniform
 from ocbench_data.sim.state import State, closure, gripper_pose
 from ocbench_data.tasks.family import Setup
-from ocbench_data.tasks.simulation import Exchange, Simulation
+from ocbench_data.tasks.simulation import Simulation, StepIO
 
 
 @wp.struct
@@ -34,11 +42,11 @@ class Segment:
 
 
 @wp.struct
-class Crew:
+class DemonstratorBatch:
     """The demonstrators of all the worlds."""
 
-    manner: Manner
-    minds: wp.array[Mind]
+    params: DemonstratorParams
+    memories: wp.array[DemonstratorState]
     plans: wp.array2d[Waypoint]
     counters: wp.array[wp.uint64]
     log: wp.array[Segment]
@@ -48,30 +56,32 @@ class Crew:
 
 
 @wp.func
-def close_segment(me: wp.ref[Actor], crew: Crew, success: bool) -> None:
-    mind = me.mind
+def close_segment(ctx: wp.ref[DemonstratorContext], crew: DemonstratorBatch, success: bool) -> None:
+    memory = ctx.memory
     entry = wp.atomic_add(crew.logged, 0, 1)
     if entry < crew.log.shape[0]:
-        step = me.state.step[me.w]
+        step = ctx.state.step[ctx.w]
         crew.log[entry] = Segment(
-            me.state.seed[me.w], mind.began, step, success, mind.subtask, mind.pace, mind.mistake_probability
+            ctx.state.seed[ctx.w], memory.began, step, success, memory.subtask, memory.pace, memory.mistake_probability
         )
-    me.mind.subtask.kind = NOTHING
+    ctx.memory.subtask.kind = NOTHING
 
 
 @wp.func
-def clear_mind(me: wp.ref[Actor], crew: Crew) -> None:
-    crew.counters[me.w] = stream_of(me.state.seed[me.w], DEMONSTRATOR_STREAM)
-    me.mind = Mind()
-    me.mind.subtask.kind = NOTHING
-    me.mind.pace = uniform(me.rng, me.manner.pace[0], me.manner.pace[1])
-    me.mind.mistake_probability = uniform(me.rng, me.manner.mistake_probability[0], me.manner.mistake_probability[1])
+def clear_mind(ctx: wp.ref[DemonstratorContext], crew: DemonstratorBatch) -> None:
+    crew.counters[ctx.w] = stream_of(ctx.state.seed[ctx.w], DEMONSTRATOR_STREAM)
+    ctx.memory = DemonstratorState()
+    ctx.memory.subtask.kind = NOTHING
+    ctx.memory.pace = uniform(ctx.rng, ctx.params.pace[0], ctx.params.pace[1])
+    ctx.memory.mistake_probability = uniform(
+        ctx.rng, ctx.params.mistake_probability[0], ctx.params.mistake_probability[1]
+    )
 
 
 @wp.func
-def plan_is_spent(me: wp.ref[Actor], achieved: bool) -> bool:
-    overtime = me.mind.clock - me.plan[me.mind.waypoints - 1].time
-    return me.mind.leg == me.mind.waypoints and (achieved or overtime >= me.mind.linger)
+def plan_is_spent(ctx: wp.ref[DemonstratorContext], achieved: bool) -> bool:
+    overtime = ctx.memory.clock - ctx.plan[ctx.memory.waypoints - 1].time
+    return ctx.memory.leg == ctx.memory.waypoints and (achieved or overtime >= ctx.memory.linger)
 
 
 @functools.cache
@@ -79,71 +89,76 @@ def demonstration_kernel(strategy: Strategy) -> wp.Kernel:
     """The kernel that wraps a strategy's functions."""
     intend, choose, plan = strategy.intend, strategy.choose, strategy.plan
     achieved, busy = strategy.achieved, strategy.busy
-    patience, tolerance, leash, control = strategy.patience, strategy.tolerance, strategy.leash, strategy.control
+    patience, tolerance, max_target_distance, control = (
+        strategy.patience,
+        strategy.tolerance,
+        strategy.max_target_distance,
+        strategy.control,
+    )
 
     @wp.func
-    def follow(me: wp.ref[Actor], crew: Crew) -> Aim:
+    def follow(ctx: wp.ref[DemonstratorContext], crew: DemonstratorBatch) -> Aim:
         if wp.static(control is not None):
-            return control(me)  # type: ignore[misc]
+            return control(ctx)  # type: ignore[misc]
         else:
             if crew.motions.shape[0] > 0:
-                return leashed(me, continued_aim(me, crew.motions), leash)
-            if me.manner.resuming:
-                return leashed(me, resumed_aim(me), leash)
-            return leashed(me, planned_aim(me), leash)
+                return leashed(ctx, continued_aim(ctx, crew.motions), max_target_distance)
+            if ctx.params.resuming:
+                return leashed(ctx, resumed_aim(ctx), max_target_distance)
+            return leashed(ctx, planned_aim(ctx), max_target_distance)
 
     @wp.func
-    def is_over(me: wp.ref[Actor], done: bool) -> bool:
+    def is_over(ctx: wp.ref[DemonstratorContext], done: bool) -> bool:
         if wp.static(control is not None):
             return False
         else:
             # Where the leash and not the pace limits the speed, everything takes longer.
-            unit = wp.max(me.mind.pace, 0.2 * me.setup.period / leash)
-            if float(me.state.step[me.w] - me.mind.began) * me.setup.period >= patience * unit:
+            unit = wp.max(ctx.memory.pace, 0.2 * ctx.setup.period / max_target_distance)
+            if float(ctx.state.step[ctx.w] - ctx.memory.began) * ctx.setup.period >= patience * unit:
                 return True
-            if me.manner.resuming:
-                return done and not busy(me)
-            return plan_is_spent(me, done)
+            if ctx.params.resuming:
+                return done and not busy(ctx)
+            return plan_is_spent(ctx, done)
 
     @wp.kernel(module="unique", enable_backward=False)
-    def demonstrate(setup: Setup, state: State, io: Exchange, crew: Crew) -> None:
+    def demonstrate(setup: Setup, state: State, io: StepIO, crew: DemonstratorBatch) -> None:
         w = wp.tid()
         running = state.status[w] == Outcome.RUNNING
-        if not running and (state.step[w] == 0 or crew.minds[w].subtask.kind == NOTHING):
+        if not running and (state.step[w] == 0 or crew.memories[w].subtask.kind == NOTHING):
             return
-        me = Actor(
-            setup, state, w, Rng(crew.counters, w), crew.manner, crew.minds[w], crew.plans[w], gripper_pose(state, w)
+        ctx = DemonstratorContext(
+            setup, state, w, Rng(crew.counters, w), crew.params, crew.memories[w], crew.plans[w], gripper_pose(state, w)
         )
-        if state.step[w] == 0 or crew.manner.forgetful:
-            clear_mind(me, crew)
-            intend(me)
+        if state.step[w] == 0 or crew.params.forgetful:
+            clear_mind(ctx, crew)
+            intend(ctx)
 
-        needs_plan = me.manner.resuming
-        if me.mind.subtask.kind != NOTHING:
-            if not needs_plan and advance(me, tolerance):
-                me.mind.retries += 1
+        needs_plan = ctx.params.resuming
+        if ctx.memory.subtask.kind != NOTHING:
+            if not needs_plan and advance(ctx, tolerance):
+                ctx.memory.retries += 1
                 needs_plan = True
-            done = achieved(me)
-            if not running or is_over(me, done):
-                close_segment(me, crew, done)
+            done = achieved(ctx)
+            if not running or is_over(ctx, done):
+                close_segment(ctx, crew, done)
         if running:
-            if me.mind.subtask.kind == NOTHING:
-                me.mind.subtask = choose(me)
-                me.mind.began = state.step[w]
-                me.mind.retries = 0
+            if ctx.memory.subtask.kind == NOTHING:
+                ctx.memory.subtask = choose(ctx)
+                ctx.memory.began = state.step[w]
+                ctx.memory.retries = 0
                 needs_plan = True
-            aim = Aim(me.gripper.p, me.gripper.q, closure(state, w))
-            if me.mind.subtask.kind != NOTHING:
-                if crew.manner.forgetful:
+            aim = Aim(ctx.gripper.p, ctx.gripper.q, closure(state, w))
+            if ctx.memory.subtask.kind != NOTHING:
+                if crew.params.forgetful:
                     crew.counters[w] = crew.motion_seed[w]
                 if needs_plan:
-                    plan(me)
-                    settle(me)
-                    if me.mind.plan_overflowed:
+                    plan(ctx)
+                    settle(ctx)
+                    if ctx.memory.plan_overflowed:
                         wp.atomic_add(crew.logged, 1, 1)
-                aim = follow(me, crew)
-            steer(me, aim, io.action[w])
-        crew.minds[w] = me.mind
+                aim = follow(ctx, crew)
+            steer(ctx, aim, io.action[w])
+        crew.memories[w] = ctx.memory
 
     return demonstrate
 
@@ -155,15 +170,15 @@ class Demonstrator:
         knobs = complete_knobs(sim.task, knobs)
         self.sim, self.strategy = sim, strategy_of(sim.task)
         self.kernel = demonstration_kernel(self.strategy)
-        manner = Manner()
-        manner.pace = wp.vec2(*knobs.pace or (1, 1))
-        manner.mistake_probability = wp.vec2(*as_range(knobs.mistake_probability or 0))
-        manner.variety, manner.resuming = knobs.variety, knobs.markovian or forgetful
-        manner.forgetful, manner.slip = forgetful, knobs.slip
-        self.crew = crew = Crew()
-        crew.manner = manner
+        params = DemonstratorParams()
+        params.pace = wp.vec2(*knobs.pace or (1, 1))
+        params.mistake_probability = wp.vec2(*as_range(knobs.mistake_probability or 0))
+        params.variety, params.resuming = knobs.variety, knobs.markovian or forgetful
+        params.forgetful, params.slip = forgetful, knobs.slip
+        self.crew = crew = DemonstratorBatch()
+        crew.params = params
         with wp.ScopedDevice(sim.device):
-            crew.minds = wp.zeros(sim.worlds, dtype=Mind)
+            crew.memories = wp.zeros(sim.worlds, dtype=DemonstratorState)
             crew.plans = wp.zeros((sim.worlds, MOST_WAYPOINTS), dtype=Waypoint)
             crew.counters, crew.motion_seed = (wp.zeros(sim.worlds, dtype=wp.uint64) for _ in range(2))
             crew.log, crew.logged = wp.zeros(max(log_size, 1), dtype=Segment), wp.zeros(2, dtype=int)

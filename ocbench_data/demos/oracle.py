@@ -12,7 +12,7 @@ from ocbench_data.demos.knobs import Knobs
 from ocbench_data.demos.strategy import complete_knobs
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.sim.physics import Program, Stage
-from ocbench_data.tasks.catalogue import Task, get_task
+from ocbench_data.tasks.registry import Task, get_task
 from ocbench_data.tasks.simulation import STORED_FIELDS, Simulation
 
 

@@ -2,7 +2,7 @@
 
 import warp as wp
 
-from ocbench_data.demos.actor import Actor, Aim, Waypoint, drift, jitter
+from ocbench_data.demos.context import Aim, DemonstratorContext, Waypoint, drift, jitter
 from ocbench_data.sim.geometry import blended, downwards
 from ocbench_data.sim.rng import inside, spread
 
@@ -25,63 +25,65 @@ SLOWNESS = 6.25
 
 
 @wp.func
-def begin_plan(me: wp.ref[Actor], closure: float) -> None:
-    me.mind.waypoints = 0
-    me.mind.leg = 1
-    me.mind.clock = 0.0
-    me.mind.linger = 0.0
-    me.mind.clearance = 0.0
-    me.mind.time_jitter = 0.0
-    go(me, 0.0, me.gripper.p, me.gripper.q, closure, STOP)
+def begin_plan(ctx: wp.ref[DemonstratorContext], closure: float) -> None:
+    ctx.memory.waypoints = 0
+    ctx.memory.leg = 1
+    ctx.memory.clock = 0.0
+    ctx.memory.linger = 0.0
+    ctx.memory.clearance = 0.0
+    ctx.memory.time_jitter = 0.0
+    go(ctx, 0.0, ctx.gripper.p, ctx.gripper.q, closure, STOP)
 
 
 @wp.func
-def go(me: wp.ref[Actor], duration: float, position: wp.vec3, rotation: wp.quat, closure: float, flags: int) -> int:
+def go(
+    ctx: wp.ref[DemonstratorContext], duration: float, position: wp.vec3, rotation: wp.quat, closure: float, flags: int
+) -> int:
     """Add a waypoint `duration` T after the last one, and return its index. A full plan is reported by the host."""
-    index = wp.min(me.mind.waypoints, MOST_WAYPOINTS - 1)
-    if index < me.mind.waypoints:
-        me.mind.plan_overflowed = True
+    index = wp.min(ctx.memory.waypoints, MOST_WAYPOINTS - 1)
+    if index < ctx.memory.waypoints:
+        ctx.memory.plan_overflowed = True
     zero = wp.vec3()
-    me.plan[index] = Waypoint(duration * me.mind.pace, position, zero, rotation, closure, flags, zero, zero)
-    me.mind.waypoints = index + 1
+    ctx.plan[index] = Waypoint(duration * ctx.memory.pace, position, zero, rotation, closure, flags, zero, zero)
+    ctx.memory.waypoints = index + 1
     return index
 
 
 @wp.func
-def stay(me: wp.ref[Actor], duration: float, closure: float) -> int:
+def stay(ctx: wp.ref[DemonstratorContext], duration: float, closure: float) -> int:
     """Work the jaws without moving."""
-    last = me.plan[me.mind.waypoints - 1]
-    return go(me, duration, last.position, last.rotation, closure, STOP)
+    last = ctx.plan[ctx.memory.waypoints - 1]
+    return go(ctx, duration, last.position, last.rotation, closure, STOP)
 
 
 @wp.func
-def wobble(me: wp.ref[Actor], width: float) -> None:
+def wobble(ctx: wp.ref[DemonstratorContext], width: float) -> None:
     """Bow the last leg sideways."""
-    plan = me.plan
-    plan[me.mind.waypoints - 1].early_bulge = drift(me, width)
-    plan[me.mind.waypoints - 1].late_bulge = drift(me, width)
+    plan = ctx.plan
+    plan[ctx.memory.waypoints - 1].early_bulge = drift(ctx, width)
+    plan[ctx.memory.waypoints - 1].late_bulge = drift(ctx, width)
 
 
 @wp.func
-def retreat(me: wp.ref[Actor], duration: float, closure: float, time_jitter: float) -> None:
+def retreat(ctx: wp.ref[DemonstratorContext], duration: float, closure: float, time_jitter: float) -> None:
     """End the plan at a random pose in the start box. All its times are then jittered by `time_jitter` T."""
-    variety = wp.min(me.manner.variety, 1.0)
-    middle = (me.setup.start_low + me.setup.start_high) / 2.0
-    position = wp.lerp(middle, inside(me.rng, me.setup.start_low, me.setup.start_high), variety)
-    go(me, duration, position, downwards(spread(me.rng, wp.pi * variety), wp.vec2()), closure, STOP)
-    me.mind.time_jitter = time_jitter
+    variety = wp.min(ctx.params.variety, 1.0)
+    middle = (ctx.setup.start_low + ctx.setup.start_high) / 2.0
+    position = wp.lerp(middle, inside(ctx.rng, ctx.setup.start_low, ctx.setup.start_high), variety)
+    go(ctx, duration, position, downwards(spread(ctx.rng, wp.pi * variety), wp.vec2()), closure, STOP)
+    ctx.memory.time_jitter = time_jitter
 
 
 @wp.func
-def settle(me: wp.ref[Actor]) -> None:
+def settle(ctx: wp.ref[DemonstratorContext]) -> None:
     """Give a finished plan its times and velocities. Until now each waypoint's time has held the length of its leg."""
-    plan = me.plan
-    last = me.mind.waypoints - 1
-    pace = me.mind.pace
+    plan = ctx.plan
+    last = ctx.memory.waypoints - 1
+    pace = ctx.memory.pace
     shift = float(0.0)
     for i in range(1, last + 1):
         earlier_shift = shift
-        shift = jitter(me, me.mind.time_jitter) * pace
+        shift = jitter(ctx, ctx.memory.time_jitter) * pace
         least = wp.max(SLOWNESS * wp.length(plan[i].position - plan[i - 1].position), 0.02) * pace
         plan[i].time = plan[i - 1].time + wp.max(plan[i].time + shift - earlier_shift, least)
     for i in range(1, last):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import warp as wp
 
-from ocbench_data.demos.actor import Actor
+from ocbench_data.demos.context import DemonstratorContext
 from ocbench_data.demos.knobs import Knobs, Range
 from ocbench_data.errors import UsageError
-from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.family import module_of
+from ocbench_data.tasks.registry import Task
 
 PACE = (0.7, 1.5)
 
@@ -29,18 +29,18 @@ class SubtaskKind(NamedTuple):
 
 
 @wp.func
-def intend_nothing(me: wp.ref[Actor]) -> None:
+def intend_nothing(ctx: wp.ref[DemonstratorContext]) -> None:
     return
 
 
 @wp.func
-def never(me: wp.ref[Actor]) -> bool:
+def never(ctx: wp.ref[DemonstratorContext]) -> bool:
     return False
 
 
 @dataclass(frozen=True, eq=False)
 class Strategy:
-    """A demonstrator for one family. Each Warp function takes the `Actor`, by reference."""
+    """A demonstrator for one family. Each Warp function takes the `DemonstratorContext`, by reference."""
 
     subtasks: tuple[SubtaskKind, ...]
     choose: wp.Function
@@ -60,14 +60,14 @@ class Strategy:
     """Whether its skills use `slip`, so that its lite tasks have that knob."""
     tolerance: float = 0.04
     """How near the gripper must come to a waypoint at which the plan waits [m]."""
-    leash: float = 1.0
+    max_target_distance: float = 1.0
     """How far the aim may be from the pinch point [m]."""
     control: wp.Function | None = None
     """Return an `Aim` at each step, in place of a plan. Such a demonstrator has no pace."""
 
 
 def strategy_of(task: Task) -> Strategy:
-    return module_of(task, "demos.strategies").STRATEGY
+    return module_of(task, "demonstrator").STRATEGY
 
 
 def complete_knobs(task: Task, knobs: Knobs) -> Knobs:

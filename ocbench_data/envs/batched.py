@@ -17,8 +17,8 @@ from ocbench_data.errors import UsageError, require_within
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.devices import usable_gpus
 from ocbench_data.sim.physics import require_room, warn_of_unused_gpu
-from ocbench_data.tasks.catalogue import Task
 from ocbench_data.tasks.observation import ACTION
+from ocbench_data.tasks.registry import Task
 from ocbench_data.tasks.simulation import NO_STEP_LIMIT, Simulation
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import gymnasium
 
-from ocbench_data.tasks.catalogue import TASKS
+from ocbench_data.tasks.registry import TASKS
 
 
 def register_environments() -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import UsageError, require_integer, require_within
-from ocbench_data.tasks.catalogue import get_task
+from ocbench_data.tasks.registry import get_task
 
 MOST_EPISODES = 10**8
 

@@ -18,11 +18,11 @@ from ocbench_data.data.order import (
     serving_order,
     shuffled_epochs,
 )
-from ocbench_data.data.windows import STATE, Batch, Shape, Spans, Windows
+from ocbench_data.data.windows import STATE, Batch, Spans, Windows, WindowSpec
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.config import GenerationConfig
-from ocbench_data.generate.job import plan_team
-from ocbench_data.generate.stream import Ticket
+from ocbench_data.generate.job import plan_pool
+from ocbench_data.generate.pool import EpisodeRequest
 from ocbench_data.outcome import Outcome
 from ocbench_data.tasks.simulation import column_names
 
@@ -52,11 +52,11 @@ class FreshChunks(IterableDataset[Batch]):
         """A round lasts for `refresh_every` batches."""
         require_within("refresh_every", refresh_every, 1)
         self.episodes, self.refresh_every = config.wanted["train"], refresh_every
-        self.team = replace(plan_team(config, self.episodes), apart=True)
-        if self.team.task.visual:
+        self.worker_pool = replace(plan_pool(config, self.episodes), apart=True)
+        if self.worker_pool.task.visual:
             raise UsageError("streaming data has no images: generate a visual dataset with ocb-gen")
-        self.shape = Shape(self.team.task.chunk_length if chunk_length is None else chunk_length, history)
-        self.state_names = column_names(self.team.task)[STATE]
+        self.shape = WindowSpec(self.worker_pool.task.chunk_length if chunk_length is None else chunk_length, history)
+        self.state_names = column_names(self.worker_pool.task)[STATE]
         self._present: tuple[range, Windows] | None = None
         self._first_actions: np.ndarray | None = None
         with torch.inference_mode(False):  # shared, because a DataLoader's workers count their passes in copies of us
@@ -142,13 +142,13 @@ class FreshChunks(IterableDataset[Batch]):
                 raise InterruptedError("the batches are no longer wanted")
 
         is_first = indices == self._share(0, *rank_and_world_size(None, None))
-        sampled = indices[: max(1, FIRST_ACTIONS // self.team.task.usual_length) * is_first]
+        sampled = indices[: max(1, FIRST_ACTIONS // self.worker_pool.task.usual_length) * is_first]
         kept, actions = {}, {}
-        for ticket, episode in self.team.run((Ticket("fresh", index) for index in indices), check):
-            if ticket.episode in sampled:
-                actions[ticket.episode] = episode.action.copy()
+        for request, episode in self.worker_pool.run((EpisodeRequest("fresh", index) for index in indices), check):
+            if request.episode in sampled:
+                actions[request.episode] = episode.action.copy()
             if episode.outcome in (Outcome.SUCCESS, Outcome.COMPLETE):
-                kept[ticket.episode] = episode.states[STATE][:-1].copy(), episode.action.copy()
+                kept[request.episode] = episode.states[STATE][:-1].copy(), episode.action.copy()
         if actions:
             self._first_actions = np.concatenate([actions[index] for index in sampled])
         if not kept:

@@ -14,18 +14,18 @@ from tqdm import tqdm
 
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.generate.config import ImageConfig
-from ocbench_data.generate.stream import place_workers
-from ocbench_data.generate.workers import start_workers
-from ocbench_data.locks import try_lock
-from ocbench_data.machine import usable_cores
-from ocbench_data.prefetch import prefetched
+from ocbench_data.generate.pool import place_workers
+from ocbench_data.runtime.locks import try_lock
+from ocbench_data.runtime.machine import usable_cores
+from ocbench_data.runtime.prefetch import prefetched
+from ocbench_data.runtime.workers import start_workers
 from ocbench_data.store import arrays
 from ocbench_data.store.files import disk_shortage
 from ocbench_data.store.manifest import IMAGE_KEYS, Feature, Manifest, Part, json_digest
 from ocbench_data.store.parts import seal
 from ocbench_data.store.reader import Reader
 from ocbench_data.store.writer import STAGING, dataset_lock, install, naming
-from ocbench_data.tasks.catalogue import get_task
+from ocbench_data.tasks.registry import get_task
 from ocbench_data.view.stage import DRAWN_FIELDS
 
 FRAME_STEP = "frame_index"

@@ -16,17 +16,17 @@ from ocbench_data.demos.strategy import complete_knobs
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.generate.claims import Claim
 from ocbench_data.generate.config import GenerationConfig
+from ocbench_data.generate.pool import EpisodeRequest, WorkerPool, place_workers
 from ocbench_data.generate.progress import Progress
 from ocbench_data.generate.recipe import REVISION, blank_manifest, recipe_differences
 from ocbench_data.generate.sizes import estimated_bytes, part_ends
-from ocbench_data.generate.stream import Team, Ticket, place_workers
-from ocbench_data.interrupts import deferred_interrupts
-from ocbench_data.machine import launch_rank, local_ranks, usable_memory
+from ocbench_data.runtime.interrupts import deferred_interrupts
+from ocbench_data.runtime.machine import launch_rank, local_ranks, usable_memory
 from ocbench_data.store.export import describe_dataset
 from ocbench_data.store.files import disk_shortage
 from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest
 from ocbench_data.store.writer import Writer
-from ocbench_data.tasks.catalogue import get_task
+from ocbench_data.tasks.registry import get_task
 from ocbench_data.tasks.simulation import column_names
 
 CPU_WORLDS, GPU_WORLDS = 32, 8192
@@ -34,7 +34,7 @@ EPISODES_PER_WORLD = 3
 """In the host's memory: one under way, one that waits for an earlier episode, and one that is being written."""
 
 
-def plan_team(config: GenerationConfig, episodes: int) -> Team:
+def plan_pool(config: GenerationConfig, episodes: int) -> WorkerPool:
     """Settle the back end, the workers and their worlds, for this rank's share of so many episodes."""
     task = get_task(config.task)
     knobs = complete_knobs(task, config.knobs)
@@ -50,7 +50,7 @@ def plan_team(config: GenerationConfig, episodes: int) -> Team:
             f"the episodes of {worlds:,} worlds in each of {workers} workers would not fit in "
             f"{usable_memory() / 1e9:.1f} GB of memory: choose --worlds {most_worlds} or fewer"
         )
-    return Team(task, knobs, config.seed, backend, device, workers, worlds)
+    return WorkerPool(task, knobs, config.seed, backend, device, workers, worlds)
 
 
 def generate_dataset(config: GenerationConfig) -> int:
@@ -58,31 +58,31 @@ def generate_dataset(config: GenerationConfig) -> int:
 
     Returns the number of steps made by this process. On Ctrl-C or SIGTERM, every finished episode is saved first.
     """
-    team = plan_team(config, sum(config.wanted.values()))
-    blank = blank_manifest(team.task, team.knobs, config.seed, team.backend)
+    worker_pool = plan_pool(config, sum(config.wanted.values()))
+    blank = blank_manifest(worker_pool.task, worker_pool.knobs, config.seed, worker_pool.backend)
     stored = Manifest.load(config.root) if (config.root / MANIFEST).exists() else blank
     _check_recipe(config, stored, blank)
     _check_disk(config, stored)
     blank.recipe, steps = stored.recipe, 0
     writer = Writer(config.root, blank, config.wanted) if stored.missing(config.wanted) else None
-    if team.task.visual:
+    if worker_pool.task.visual:
         from ocbench_data.generate.images import add_images, declare_images
 
         declare_images(config.root, config.images)
     if writer:
-        _warn_if_cold(team)
+        _warn_if_cold(worker_pool)
         with deferred_interrupts() as stop:
             steps = _Job(config, writer, stop).run()
-    if team.task.visual:
+    if worker_pool.task.visual:
         add_images(config.root, config.images, device=config.device, workers=config.workers, episodes=config.wanted)
     describe_dataset(config.root)
     return steps
 
 
-def _warn_if_cold(team: Team) -> None:
-    modules = [f"tasks.{team.task.family}.kernels", *["sim.physics_warp"] * (team.backend == "warp")]
+def _warn_if_cold(worker_pool: WorkerPool) -> None:
+    modules = [f"tasks.{worker_pool.task.family}.kernels", *["sim.physics_warp"] * (worker_pool.backend == "warp")]
     if not all(any(Path(wp.config.kernel_cache_dir).glob(f"*ocbench_data.{module}*")) for module in modules):
-        print(f"compiling the {team.task.family} kernels; later runs will find them cached", file=sys.stderr)
+        print(f"compiling the {worker_pool.task.family} kernels; later runs will find them cached", file=sys.stderr)
 
 
 def _check_recipe(config: GenerationConfig, stored: Manifest, blank: Manifest) -> None:
@@ -127,29 +127,31 @@ class _Job:
 
     def _make(self, planned: list[tuple[str, range]], progress: Progress) -> None:
         try:
-            tickets = self._tickets(planned)
-            if first := next(tickets, None):
-                team = plan_team(self.config, self.writer.manifest.missing(self.config.wanted))
-                episodes = team.run(itertools.chain([first], tickets), progress.simulated, self.stop)
+            requests = self._tickets(planned)
+            if first := next(requests, None):
+                worker_pool = plan_pool(self.config, self.writer.manifest.missing(self.config.wanted))
+                episodes = worker_pool.run(itertools.chain([first], requests), progress.simulated, self.stop)
                 with contextlib.closing(episodes):
-                    for ticket, episode in episodes:
+                    for request, episode in episodes:
                         progress.finished(episode)
-                        claim = next(c for c in self.claims if c.split == ticket.split and ticket.episode in c.episodes)
-                        claim.waiting[ticket.episode] = episode
+                        claim = next(
+                            c for c in self.claims if c.split == request.split and request.episode in c.episodes
+                        )
+                        claim.waiting[request.episode] = episode
                         self._write(claim)
-                        self._await_writes(team.workers * team.worlds)
+                        self._await_writes(worker_pool.workers * worker_pool.worlds)
         finally:  # whatever has stopped the work, keep what is finished
             self.writes += [claim.close() for claim in self.claims]
             self.claims = []
             wait(self.writes)
         self._await_writes(0)
 
-    def _tickets(self, planned: list[tuple[str, range]]) -> Iterator[Ticket]:
+    def _tickets(self, planned: list[tuple[str, range]]) -> Iterator[EpisodeRequest]:
         """Claim parts one at a time, as their episodes are asked for."""
         for split, episodes in planned:
             if claimed := self.writer.claim(split, episodes):
                 self.claims.append(claim := Claim(self.writer, split, episodes, *claimed))
-                missing = [Ticket(split, index) for index in claim.episodes if index not in claim.waiting]
+                missing = [EpisodeRequest(split, index) for index in claim.episodes if index not in claim.waiting]
                 self._write(claim)
                 yield from missing
 

@@ -7,10 +7,10 @@ from typing import Self
 from tqdm import tqdm
 
 from ocbench_data.generate.config import GenerationConfig
-from ocbench_data.machine import launch_rank
+from ocbench_data.runtime.machine import launch_rank
 from ocbench_data.store.episode import Episode
 from ocbench_data.store.writer import Writer
-from ocbench_data.tasks.catalogue import get_task
+from ocbench_data.tasks.registry import get_task
 
 PRIOR_EPISODES = 100
 """How many episodes the usual length counts for, in the estimate of ours."""

@@ -6,13 +6,13 @@ from dataclasses import asdict, fields, replace
 
 import numpy as np
 
-from ocbench_data.demos.actor import Subtask
+from ocbench_data.demos.context import Subtask
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.demos.strategy import strategy_of
 from ocbench_data.store.manifest import Feature, Manifest, TaskInfo
 from ocbench_data.store.parts import STEP_FEATURES
 from ocbench_data.store.writer import differences
-from ocbench_data.tasks.catalogue import Task
+from ocbench_data.tasks.registry import Task
 from ocbench_data.tasks.simulation import column_names
 
 REVISION = 3

@@ -9,13 +9,13 @@ import warp as wp
 
 from ocbench_data.demos.demonstrator import Demonstrator
 from ocbench_data.demos.knobs import Knobs
-from ocbench_data.generate.tape import TAPE_LENGTH, blank_tape, record
+from ocbench_data.generate.step_buffer import TAPE_LENGTH, blank_tape, record
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.physics import Stage
 from ocbench_data.sim.state import field_types
 from ocbench_data.store.episode import Episode
-from ocbench_data.tasks.catalogue import Task
-from ocbench_data.tasks.simulation import Exchange, Simulation, column_names
+from ocbench_data.tasks.registry import Task
+from ocbench_data.tasks.simulation import Simulation, StepIO, column_names
 
 SHRINK_FACTOR = 3
 """Near the end of a job, the warp back end drops its idle worlds once only one in so many is busy."""
@@ -23,7 +23,7 @@ FEW_GPU_WORLDS = 512
 """With so few, a GPU's step is taken to cost its kernel launches, which a smaller batch would not save."""
 
 
-class Harvest(NamedTuple):
+class RecorderResult(NamedTuple):
     """What a length of tape has brought."""
 
     episodes: list[Episode]
@@ -46,7 +46,7 @@ class Recorder:
         """Whether the device plays the next length of tape while the host cuts the last."""
         self.waiting: list[int] = []
         self.pending = 0
-        self.reels = [self._blank_reel() for _ in range(worlds)]
+        self.episode_buffers = [self._blank_reel() for _ in range(worlds)]
         """Per world, the (step limit + 1, columns) rows of its present episode, of which `filled` are written."""
         self.filled = [0] * worlds
         self.segments: dict[int, list[np.void]] = defaultdict(list)
@@ -70,7 +70,7 @@ class Recorder:
     def _blank_reel(self) -> np.ndarray:
         return np.empty((self.sim.task.step_limit + 1, self.tape.rows.shape[2]), np.float32)
 
-    def __call__(self, seeds: Sequence[int]) -> Harvest:
+    def __call__(self, seeds: Sequence[int]) -> RecorderResult:
         """Queue more episodes, and harvest a length of tape. Give it all the seeds that it has room for."""
         self.waiting += seeds
         self.pending += len(seeds)
@@ -89,7 +89,7 @@ class Recorder:
             self._play()
         # The warp back end asks for seeds a tape early, so keep two episodes pending for each of its worlds.
         room = max(0, self.sim.worlds * (2 if self.ahead else 1) - self.pending)
-        return Harvest(episodes, int((status == Outcome.RUNNING).sum()), self.pending, room)
+        return RecorderResult(episodes, int((status == Outcome.RUNNING).sum()), self.pending, room)
 
     def _shrink(self) -> None:
         """Move the unfinished episodes to a smaller simulation. On the warp back end, idle worlds cost a full step."""
@@ -98,11 +98,11 @@ class Recorder:
         kept = np.argsort(state["status"] == Outcome.IDLE, kind="stable")[: self.pending]
         self._build(sim.task, len(kept), sim.backend, sim.device)
         self.sim.set_state({name: rows[kept] for name, rows in state.items()})
-        for name in field_types(Exchange):
+        for name in field_types(StepIO):
             getattr(self.sim.io, name).assign(getattr(sim.io, name).numpy()[kept])
         for name in ("minds", "plans", "counters"):
             getattr(self.demonstrator.crew, name).assign(getattr(crew, name).numpy()[kept])
-        self.reels, self.filled = [self.reels[w] for w in kept], [self.filled[w] for w in kept]
+        self.episode_buffers, self.filled = [self.episode_buffers[w] for w in kept], [self.filled[w] for w in kept]
 
     def _play(self) -> None:
         """On a GPU this returns at once."""
@@ -145,11 +145,11 @@ class Recorder:
     def _wind(self, w: int, rows: np.ndarray) -> None:
         start = self.filled[w]
         self.filled[w] += len(rows)
-        self.reels[w][start : start + len(rows)] = rows
+        self.episode_buffers[w][start : start + len(rows)] = rows
 
     def _cut(self, w: int, seed: int, outcome: Outcome) -> Episode:
-        reel = self.reels[w][: self.filled[w]]  # the episode keeps this memory, which saves a copy
-        self.reels[w], self.filled[w] = self._blank_reel(), 0
+        reel = self.episode_buffers[w][: self.filled[w]]  # the episode keeps this memory, which saves a copy
+        self.episode_buffers[w], self.filled[w] = self._blank_reel(), 0
         *arrays, reward = np.split(reel, np.cumsum(list(self.widths.values())), axis=1)
         states, reward = dict(zip(self.widths, arrays, strict=True)), reward[1:, 0]
         segments = sorted(self.segments.pop(seed, []), key=lambda segment: segment["start"])

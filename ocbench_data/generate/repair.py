@@ -9,9 +9,9 @@ from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import DatasetError
 from ocbench_data.generate.config import GenerationConfig, ImageConfig
 from ocbench_data.generate.images import add_images
-from ocbench_data.generate.job import plan_team
+from ocbench_data.generate.job import plan_pool
+from ocbench_data.generate.pool import EpisodeRequest
 from ocbench_data.generate.recipe import REVISION
-from ocbench_data.generate.stream import Ticket
 from ocbench_data.store.export import describe_dataset
 from ocbench_data.store.integrity import is_intact
 from ocbench_data.store.manifest import Manifest, Part
@@ -65,14 +65,14 @@ def _simulate_again(root: Path, manifest: Manifest, part: Part, name: str) -> No
             "restore that file from a copy, or generate the dataset again into a new --out"
         )
     config = GenerationConfig(task=manifest.task.name, seed=recipe["seed"], backend=recipe["backend"])
-    team = plan_team(replace(config, knobs=Knobs(**recipe["knobs"])), part.episodes)
-    tickets = (Ticket(part.split, part.first_episode + offset) for offset in range(part.episodes))
+    worker_pool = plan_pool(replace(config, knobs=Knobs(**recipe["knobs"])), part.episodes)
+    requests = (EpisodeRequest(part.split, part.first_episode + offset) for offset in range(part.episodes))
     folder = root / STAGING / "repair"
     shutil.rmtree(folder, ignore_errors=True)
-    with naming(folder), contextlib.closing(team.run(tickets)) as episodes:
+    with naming(folder), contextlib.closing(worker_pool.run(requests)) as episodes:
         writer, waiting = PartWriter(folder, manifest, part.first_episode), {}
-        for ticket, episode in episodes:
-            waiting[ticket.episode] = episode
+        for request, episode in episodes:
+            waiting[request.episode] = episode
             while (index := part.first_episode + writer.episodes) in waiting:
                 writer.add(waiting.pop(index))
         part.steps = writer.steps

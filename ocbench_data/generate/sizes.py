@@ -4,7 +4,7 @@ import itertools
 
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.store.manifest import Manifest
-from ocbench_data.tasks.catalogue import Task, get_task
+from ocbench_data.tasks.registry import Task, get_task
 
 SHORTEST_PART, LONGEST_PART = 3000, 50_000
 """Simulated seconds. A part has about 30 files however small it is, and a kill loses the part that is being made."""

@@ -72,7 +72,7 @@ def _solve(a: Matrix, b: Joints) -> Joints:
 
 
 @wp.func
-def reach(start: Joints, position: wp.vec3, rotation: wp.quat, iterations: int) -> Joints:
+def solve_ik(start: Joints, position: wp.vec3, rotation: wp.quat, iterations: int) -> Joints:
     """Joint angles that put the pinch point at a pose, by damped least squares from `start`."""
     joints = Joints(start)
     for _ in range(iterations):

@@ -12,7 +12,7 @@ import numpy as np
 import warp as wp
 
 from ocbench_data.errors import UsageError
-from ocbench_data.machine import usable_memory
+from ocbench_data.runtime.machine import usable_memory
 from ocbench_data.sim.devices import gpu_problem, start_warp, usable_gpus
 
 

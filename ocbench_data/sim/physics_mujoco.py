@@ -9,7 +9,7 @@ import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from ocbench_data.errors import UsageError
-from ocbench_data.machine import usable_cores
+from ocbench_data.runtime.machine import usable_cores
 from ocbench_data.sim.sleep import FULLY_AWAKE, SleepRestorer, is_valid
 from ocbench_data.sim.state import LINKAGE_EQUALITIES, State
 

@@ -17,8 +17,8 @@ from typing import Any
 from filelock import BaseFileLock
 
 from ocbench_data.errors import DatasetError
-from ocbench_data.locks import file_lock, try_lock
-from ocbench_data.machine import library_versions
+from ocbench_data.runtime.locks import file_lock, try_lock
+from ocbench_data.runtime.machine import library_versions
 from ocbench_data.store.files import foreign_files, move_into_place, write_atomically
 from ocbench_data.store.integrity import check_sizes
 from ocbench_data.store.manifest import (

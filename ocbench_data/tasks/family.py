@@ -12,10 +12,10 @@ import warp as wp
 from ocbench_data.errors import UsageError
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.geometry import downwards, within_box
-from ocbench_data.sim.kinematics import HOME, reach
+from ocbench_data.sim.kinematics import HOME, solve_ik
 from ocbench_data.sim.rng import Rng, inside, spread, uniform
 from ocbench_data.sim.state import State, body_position
-from ocbench_data.tasks.catalogue import Task
+from ocbench_data.tasks.registry import Task
 
 WORKSPACE_LOW = wp.constant(wp.vec3(0.10, -0.65, 0.02))
 WORKSPACE_HIGH = wp.constant(wp.vec3(0.75, 0.65, 0.45))
@@ -83,17 +83,17 @@ class Family:
 
 def family_of(task: Task) -> Family:
     """The `FAMILY` of the module that is named after the task's family."""
-    family = module_of(task, "tasks").FAMILY
+    family = module_of(task, "scene").FAMILY
     if task.size not in family.sizes:
         least, most = family.sizes[0], family.sizes[-1]
         raise UsageError(f"{task.name} has size {task.size}, but its family is written for {least} to {most}")
     return family
 
 
-def module_of(task: Task, package: str) -> ModuleType:
+def module_of(task: Task, module: str) -> ModuleType:
     """The module of a package that is named after the task's family."""
-    name = f"ocbench_data.{package}.{task.family}"
-    if not importlib.util.find_spec(name):
+    name = f"ocbench_data.families.{task.family}.{module}"
+    if not importlib.util.find_spec(name.rpartition(".")[0]):
         raise UsageError(f"{task.name} needs {name.replace('.', '/')}.py: docs/extending.md shows what goes in it")
     return importlib.import_module(name)
 
@@ -128,7 +128,7 @@ def widened(coverage: float, attempt: int) -> float:
 @wp.func
 def start_arm(setup: Setup, state: State, w: int, rng: Rng) -> None:
     position = covering_box(setup, rng, setup.start_low, setup.start_high)
-    joints = reach(HOME, position, downwards(uniform(rng, -wp.pi, wp.pi), wp.vec2()), 40)
+    joints = solve_ik(HOME, position, downwards(uniform(rng, -wp.pi, wp.pi), wp.vec2()), 40)
     for i in range(6):
         state.qpos[w, i] = joints[i]
 

@@ -19,16 +19,16 @@ from ocbench_data.sim.rng import NEXT_EPISODE_STREAM, START_STREAM, Rng, stream_
 from ocbench_data.sim.robot import add_robot
 from ocbench_data.sim.scene import empty_scene
 from ocbench_data.sim.state import State, allocate_state, field_types
-from ocbench_data.tasks.catalogue import Task, get_task
 from ocbench_data.tasks.family import Family, Setup, family_of, make_setup, start_arm
 from ocbench_data.tasks.observation import ACTION, OBJECTS, PROPRIOCEPTION, show_robot
+from ocbench_data.tasks.registry import Task, get_task
 
 STORED_FIELDS = ("qpos", "qvel", "touch", "button_states", "dynamics_info")
 NO_STEP_LIMIT = 2**31 - 1
 
 
 @wp.struct
-class Exchange:
+class StepIO:
     """What goes in and out of a control step."""
 
     action: wp.array2d[float]
@@ -56,7 +56,7 @@ def copy_row(to: wp.array[float], source: wp.array[float]) -> None:
 
 
 @wp.func
-def abandon(state: State, io: Exchange, w: int) -> None:
+def abandon(state: State, io: StepIO, w: int) -> None:
     """End a broken world's episode in its last sound state, so that nothing read from it is NaN."""
     copy_row(state.qpos[w], io.last_qpos[w])
     copy_row(state.qvel[w], io.last_qvel[w])
@@ -67,7 +67,7 @@ def abandon(state: State, io: Exchange, w: int) -> None:
 
 
 @wp.kernel(enable_backward=False)
-def begin_step(setup: Setup, state: State, io: Exchange, autoreset: bool) -> None:
+def begin_step(setup: Setup, state: State, io: StepIO, autoreset: bool) -> None:
     w = wp.tid()
     state.moving[w] = state.status[w] == Outcome.RUNNING
     io.reward[w] = 0.0
@@ -101,12 +101,12 @@ def family_kernels(family: Family) -> Kernels:
         arrange(setup, state, w)
 
     @wp.func
-    def look(setup: Setup, state: State, w: int, io: Exchange) -> None:
+    def look(setup: Setup, state: State, w: int, io: StepIO) -> None:
         show_robot(io.observation[w], state, w)
         observe(setup, state, w, io.observation[w, OBJECTS:])
 
     @wp.kernel(module=module)
-    def end_step(setup: Setup, state: State, io: Exchange) -> None:
+    def end_step(setup: Setup, state: State, io: StepIO) -> None:
         """Judge the worlds that moved, restart those that were told to, and observe both."""
         w = wp.tid()
         if io.restart[w]:
@@ -138,7 +138,7 @@ def family_kernels(family: Family) -> Kernels:
         state.moving[w] = False
 
     @wp.kernel(module=module)
-    def adopt(setup: Setup, state: State, io: Exchange) -> None:
+    def adopt(setup: Setup, state: State, io: StepIO) -> None:
         """Begin an episode from the stored fields as they stand."""
         w = wp.tid()
         take_up(setup, state, w)
@@ -219,7 +219,7 @@ class Simulation:
         require_room(worlds, bytes_per_world, self.device)
         with wp.ScopedDevice(self.device):
             self.state = allocate_state(model, worlds, len(columns.button_states), len(columns.dynamics_info))
-            self.io = Exchange()
+            self.io = StepIO()
             self.io.action = wp.zeros((worlds, len(ACTION)))
             self.io.observation = wp.zeros((worlds, OBJECTS + len(columns.observation)))
             self.io.reward, self.io.restart = wp.zeros(worlds), wp.zeros(worlds, dtype=bool)

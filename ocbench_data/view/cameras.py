@@ -12,7 +12,7 @@ from ocbench_data.errors import require_within
 from ocbench_data.sim.physics import Program, Stage, choose_backend
 from ocbench_data.sim.state import State, field_types
 from ocbench_data.store.manifest import CAMERAS
-from ocbench_data.tasks.catalogue import Task
+from ocbench_data.tasks.registry import Task
 from ocbench_data.tasks.simulation import Simulation, copy_row
 from ocbench_data.view.objects import looks_of
 from ocbench_data.view.stage import DRAWN_FIELDS, build_stage

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from ocbench_data.families.bowling.scene import PIN_HEIGHT, PIN_HULL, revolved
+from ocbench_data.families.chamber.furniture import CABINET, WINDOW
 from ocbench_data.sim.robot import ARM
 from ocbench_data.sim.scene import Geom
-from ocbench_data.tasks.bowling import PIN_HEIGHT, PIN_HULL, revolved
-from ocbench_data.tasks.catalogue import Task
-from ocbench_data.tasks.furniture import CABINET, WINDOW
+from ocbench_data.tasks.registry import Task
 from ocbench_data.view.paint import (
     BLUE,
     DARK_GREY,

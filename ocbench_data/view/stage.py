@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from ocbench_data.tasks.catalogue import Task
+from ocbench_data.tasks.registry import Task
 from ocbench_data.tasks.simulation import build_scene
 from ocbench_data.view.objects import View, looks_of
 from ocbench_data.view.paint import grey

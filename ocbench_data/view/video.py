@@ -13,7 +13,7 @@ from ocbench_data.store.card import PREVIEW
 from ocbench_data.store.files import built_aside
 from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_data.store.reader import Reader
-from ocbench_data.tasks.catalogue import Task, get_task
+from ocbench_data.tasks.registry import Task, get_task
 from ocbench_data.tasks.simulation import Simulation
 from ocbench_data.view.cameras import Cameras
 from ocbench_data.view.stage import DRAWN_FIELDS
@@ -106,7 +106,7 @@ def add_preview(root: Path) -> None:
             Image.fromarray(np.concatenate(list(frames))).save(draft, "PNG")
 
 
-class Film:
+class VideoRecorder:
     """Notes the states of the first few worlds of a rollout, to draw them afterwards."""
 
     def __init__(self, task: Task, worlds: int) -> None:

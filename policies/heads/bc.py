@@ -5,7 +5,7 @@ from math import prod
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ocbench_policies.networks import ResMLP
+from ocbench_policies.models.networks import ResMLP
 
 
 class Head(nn.Module):

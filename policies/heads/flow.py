@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ocbench_policies.networks import ResMLP
+from ocbench_policies.models.networks import ResMLP
 
 EULER_STEPS = 10
 

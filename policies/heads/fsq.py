@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
-from ocbench_policies.networks import ResMLP
+from ocbench_policies.models.networks import ResMLP
 
 TOKENS, LEVELS = 4, (8, 5, 5, 5)
 VOCABULARY = prod(LEVELS)

@@ -19,7 +19,7 @@ from ocbench_data import GenerationConfig, Knobs, Outcome, generate_dataset, get
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.images import add_images
 from ocbench_data.generate.recorder import Recorder
-from ocbench_data.generate.tape import TAPE_LENGTH
+from ocbench_data.generate.step_buffer import TAPE_LENGTH
 from ocbench_data.store.manifest import Manifest
 from ocbench_data.view.cameras import Cameras
 
@@ -52,7 +52,7 @@ def record_episodes() -> list[tuple[np.ndarray, list[np.void]]]:
     cut = recorder._cut
 
     def keep(w: int, seed: int, outcome: Outcome) -> Any:
-        recorded.append((recorder.reels[w][: recorder.filled[w]], recorder.segments[seed]))
+        recorded.append((recorder.episode_buffers[w][: recorder.filled[w]], recorder.segments[seed]))
         return cut(w, seed, outcome)
 
     with mock.patch.object(recorder, "_cut", keep):

@@ -10,8 +10,8 @@ from unittest import mock
 from benchmarks import FAMILIES, Config, Row
 from ocbench_data import GenerationConfig, generate_dataset, get_task
 from ocbench_data.sim import physics_mujoco
-from ocbench_policies.evaluation import evaluate
-from ocbench_policies.policy import Architecture, Policy
+from ocbench_policies.models.policy import Architecture, Policy
+from ocbench_policies.rollout.evaluation import evaluate
 
 LITE = "block-lite-single-task1"
 RUNS = [*((task, 3000) for task in (*FAMILIES, LITE)), (FAMILIES[0], 30_000), (FAMILIES[1], 20_000)]

@@ -22,17 +22,19 @@ CAP = 2**30
 
 def build(root: Path, steps: int) -> None:
     from ocbench_data import GenerationConfig
-    from ocbench_data.generate.job import plan_team
+    from ocbench_data.generate.job import plan_pool
+    from ocbench_data.generate.pool import EpisodeRequest
     from ocbench_data.generate.recipe import blank_manifest
     from ocbench_data.generate.sizes import part_ends
-    from ocbench_data.generate.stream import Ticket
     from ocbench_data.store.writer import Writer
 
-    team = plan_team(GenerationConfig(task="block-single-task1", workers=1), 64)
-    episodes = [episode for _, episode in team.run(Ticket("train", index) for index in range(64))]
+    worker_pool = plan_pool(GenerationConfig(task="block-single-task1", workers=1), 64)
+    episodes = [episode for _, episode in worker_pool.run(EpisodeRequest("train", index) for index in range(64))]
     count = steps * len(episodes) // sum(map(len, episodes))
-    writer = Writer(root, blank_manifest(team.task, team.knobs, 0, team.backend), {"train": count, "val": 0})
-    for first, end in itertools.pairwise([0, *part_ends(team.task, range(count), ranks=1)]):
+    writer = Writer(
+        root, blank_manifest(worker_pool.task, worker_pool.knobs, 0, worker_pool.backend), {"train": count, "val": 0}
+    )
+    for first, end in itertools.pairwise([0, *part_ends(worker_pool.task, range(count), ranks=1)]):
         part = writer.begin("train", first)
         for index in range(first, end):
             part.add(episodes[index % len(episodes)])

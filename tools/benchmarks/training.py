@@ -10,11 +10,11 @@ from torch.utils.data import DataLoader
 
 from benchmarks import Config, Row, endless, ocb_gen
 from ocbench_data import ChunkDataset, get_task, load_dataset
-from ocbench_policies.config import TrainConfig
+from ocbench_policies.algorithms.cloning import BehaviorCloning, has_bf16
 from ocbench_policies.heads import HEADS
-from ocbench_policies.learner import Learner, has_bf16
-from ocbench_policies.policy import Architecture, Policy
-from ocbench_policies.ranks import rank_device
+from ocbench_policies.models.policy import Architecture, Policy
+from ocbench_policies.training.config import TrainConfig
+from ocbench_policies.training.ranks import rank_device
 
 STEPS_PER_WAIT, SECONDS = 5, 6
 
@@ -26,7 +26,7 @@ def compare(head: str, chunks: ChunkDataset, device: torch.device) -> Iterator[R
     architecture = Architecture(
         task=task.name, head=head, width=preset.width, depth=8, chunk_length=task.chunk_length, state_size=28
     )
-    learner = Learner(Policy(architecture).to(device), device, compile=True, bf16=has_bf16(device))
+    learner = BehaviorCloning(Policy(architecture).to(device), device, compile=True, bf16=has_bf16(device))
     plain, pull = Policy(architecture).to(device), endless(DataLoader(chunks, size, shuffle=True, drop_last=True))
     optimizer = torch.optim.Adam(plain.parameters(), 1e-4)
 

@@ -15,7 +15,7 @@ from benchmarks.generation import generate
 from benchmarks.launches import count_launches
 from ocbench_data import Knobs, get_task
 from ocbench_data.generate.recorder import Recorder
-from ocbench_data.generate.tape import TAPE_LENGTH
+from ocbench_data.generate.step_buffer import TAPE_LENGTH
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.physics import choose_backend
 

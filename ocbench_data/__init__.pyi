@@ -1,0 +1,14 @@
+from .data.chunks import ChunkDataset as ChunkDataset
+from .data.demonstrations import Demonstrations as Demonstrations
+from .demos.knobs import Knobs as Knobs
+from .demos.oracle import Oracle as Oracle
+from .envs.batched import BatchedEnv as BatchedEnv
+from .errors import DatasetError as DatasetError
+from .errors import UsageError as UsageError
+from .generate.config import GenerationConfig as GenerationConfig
+from .generate.fresh import FreshChunks as FreshChunks
+from .generate.job import generate_dataset as generate_dataset
+from .loading import load_dataset as load_dataset
+from .outcome import Outcome as Outcome
+from .tasks.registry import get_task as get_task
+from .tasks.registry import list_tasks as list_tasks

@@ -1,0 +1,1 @@
+"""Conversions between our datasets and other projects' formats."""

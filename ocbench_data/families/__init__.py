@@ -1,0 +1,1 @@
+"""The benchmark's task families. Each folder holds one family's tasks, scene, demonstrator and appearance."""

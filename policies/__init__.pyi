@@ -1,0 +1,3 @@
+from .rollout.agent import Agent as Agent
+from .rollout.evaluation import evaluate as evaluate
+from .training.checkpoint import load_policy as load_policy

@@ -1,0 +1,1 @@
+"""Learning algorithms. Each owns its networks and optimisers."""

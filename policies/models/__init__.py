@@ -1,0 +1,1 @@
+"""A policy and its parts: normalisation, networks and encoders."""

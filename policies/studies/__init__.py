@@ -1,0 +1,1 @@
+"""The paper's experiments, each as a grid of training runs."""

@@ -1,0 +1,139 @@
+"""Checkpoints in safetensors. `policy.safetensors` is all that using a policy takes; the other file resumes a run.
+
+A file's metadata has two entries. `ocbench` is a JSON header with `format_version` and the fields of `Checkpoint`.
+`sha256` covers that text and every tensor. Format version 1 has no checksum, metrics or versions, and its
+`trainer.safetensors` has only the step in its header.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from ocbench_data.data.demonstrations import names_a_repo
+from ocbench_data.errors import UsageError
+from ocbench_data.store.files import write_atomically
+from ocbench_policies.heads import HEADS
+from ocbench_policies.models.policy import Architecture, Policy
+from ocbench_policies.training.torch_settings import torch_defaults
+
+FORMAT_VERSION = 2
+POLICY_FILE, TRAINER_FILE = "policy.safetensors", "trainer.safetensors"
+OPTIMIZER_PREFIX = "adam/"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """All that a run has reached at one step."""
+
+    step: int
+    architecture: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    metrics: list[dict[str, float]] | None = None
+    """A row for each evaluation so far. None in format version 1."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """Those of the libraries that wrote the checkpoint."""
+    weights: dict[str, Tensor]
+    optimizer: dict[str, Tensor]
+    """Adam's state. It is empty in `policy.safetensors`."""
+
+
+class DamagedCheckpoint(UsageError):
+    """A checkpoint that cannot be trusted."""
+
+    def __init__(self, path: Path, fault: object) -> None:
+        super().__init__(path, " ".join(str(fault).split())[:100])
+
+    def __str__(self) -> str:
+        path, fault = self.args
+        remedy = "restore it from a copy"
+        if path.name == POLICY_FILE and path.with_name(TRAINER_FILE).exists():
+            remedy = f"repeat the run's command, which writes it again from {TRAINER_FILE}, or {remedy}"
+        elif path.name == TRAINER_FILE and path.with_name(POLICY_FILE).exists():
+            remedy += f", or delete it to go on from {POLICY_FILE} without Adam's state"
+        elif path.parent.parent.name == "snapshots":
+            remedy = f"delete {path.resolve()} from the Hub's cache, so that it is downloaded again"
+        return f"{path} is damaged or not one of our checkpoints ({fault}): {remedy}"
+
+
+def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(header.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"\n{name} {str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}\n".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    """Replace a checkpoint's file in one step. Only `trainer.safetensors` gets the optimizer's state."""
+    fields = dict(vars(checkpoint))
+    tensors, optimizer = dict(fields.pop("weights")), fields.pop("optimizer")
+    if path.name == TRAINER_FILE:
+        tensors |= {OPTIMIZER_PREFIX + name: tensor for name, tensor in optimizer.items()}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    header = json.dumps({"format_version": FORMAT_VERSION, **fields})
+    write_atomically(path, save(tensors, {"ocbench": header, "sha256": _checksum(header, tensors)}))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Read and check a checkpoint's file. Its tensors are on the CPU."""
+    if not path.is_file():
+        raise UsageError(f"there is no checkpoint at {path}: give the folder of a run of ocb-train")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is not a dict)
+        fields = json.loads(metadata["ocbench"])
+        version = fields.pop("format_version")
+        if (version != 1 or "sha256" in metadata) and metadata["sha256"] != _checksum(metadata["ocbench"], tensors):
+            raise ValueError("it fails its checksum")
+        if version <= FORMAT_VERSION:
+            names = [name for name in tensors if name.startswith(OPTIMIZER_PREFIX)]
+            optimizer = {name.removeprefix(OPTIMIZER_PREFIX): tensors.pop(name) for name in names}
+            return Checkpoint(**fields, weights=tensors, optimizer=optimizer)
+    except (SafetensorError, KeyError, ValueError, TypeError, AttributeError) as error:
+        raise DamagedCheckpoint(path, error) from error
+    raise UsageError(f"{path} has format version {version}: upgrade ocbench-data")
+
+
+def restore_policy(checkpoint: Checkpoint, path: Path) -> Policy:
+    """Rebuild the policy of a checkpoint, on the CPU. `path` is the file that it was read from."""
+    if unknown := checkpoint.architecture.keys() - Architecture.__dataclass_fields__.keys():
+        raise UsageError(f"{path} has an architecture with {min(unknown)!r}, which is new: upgrade ocbench-data")
+    if (head := checkpoint.architecture.get("head")) and head not in HEADS:
+        raise UsageError(f"{path} has a {head!r} head: add its file to policies/heads")
+    try:
+        with torch_defaults():
+            policy = Policy(Architecture.from_stored(checkpoint.architecture))
+            policy.load_state_dict(checkpoint.weights)
+    except (TypeError, RuntimeError) as error:
+        raise DamagedCheckpoint(path, "its weights do not fit its architecture") from error
+    return policy
+
+
+def load_policy(source: str | Path, device: str = "cpu", *, revision: str | None = None) -> Policy:
+    """Load a trained policy from a run's folder, its `policy.safetensors`, or a Hub model repo that holds that file."""
+    path = Path(source).expanduser()
+    if names_a_repo(source) and path.suffix != ".safetensors":
+        from huggingface_hub import errors, hf_hub_download
+
+        from ocbench_data.store.hub_requests import hub_errors
+
+        with hub_errors(str(source)):
+            try:
+                path = Path(hf_hub_download(str(source), POLICY_FILE, revision=revision))
+            except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError) as error:
+                raise UsageError(f"{source} is neither a run's folder nor a Hub repo with a {POLICY_FILE}") from error
+    elif revision is not None:
+        raise UsageError(f"{source} is a path, and only a Hub repo has revisions: leave revision out")
+    if path.is_dir() or (path.suffix != ".safetensors" and not path.exists()):
+        path /= POLICY_FILE
+    with torch_defaults():
+        return restore_policy(read_checkpoint(path), path).to(device).eval()

@@ -1,0 +1,100 @@
+"""The processes that train together under torchrun, and how they agree. A single process is the only rank."""
+
+import contextlib
+import datetime
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ocbench_data.errors import UsageError
+from ocbench_data.runtime.machine import launch_rank
+
+Result = TypeVar("Result")
+TIMEOUT = datetime.timedelta(hours=3)
+"""How long the other ranks wait for the first, which evaluates alone."""
+
+
+def rank_device() -> torch.device:
+    """Return this process's device, and make it the current one: under torchrun, the GPU of its local rank."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    index = int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else torch.cuda.current_device()
+    if index >= (count := torch.cuda.device_count()):
+        raise UsageError(f"each rank needs a GPU of its own, and there are {count}: pass --nproc-per-node {count}")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process's place among the ranks. Every rank must call the same methods in the same order."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    group: Any = None
+    """A gloo group, or None for a single process. Its messages stay on the host, so they never wait for a GPU."""
+
+    def say(self, text: str) -> None:
+        """Print a line once, on the first rank."""
+        if self.rank == 0:
+            print(text, flush=True)
+
+    def on_first(self, work: Callable[[], Result]) -> Result:
+        """Call `work` on the first rank while the others wait. All get its result, or the error that it raised."""
+        if self.group is None:
+            return work()
+        answer: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                answer[0] = work()
+            except (UsageError, OSError, KeyboardInterrupt) as error:
+                answer[1] = error
+        dist.broadcast_object_list(answer, src=0, group=self.group)
+        if answer[1] is not None:
+            raise answer[1]
+        return answer[0]
+
+    def mean(self, value: float) -> float:
+        """Return the mean of a number over the ranks."""
+        if self.group is None:
+            return value
+        total = torch.tensor([value], dtype=torch.float64)
+        dist.all_reduce(total, group=self.group)
+        return float(total) / self.size
+
+    def until_stopped(self, steps: Iterable[int], stop: threading.Event) -> Iterator[int]:
+        """Yield the steps until `stop` is set on any rank. Then set it on every rank, and end at the same step."""
+        for step in steps:
+            if self.group is None:
+                if stop.is_set():
+                    return
+                yield step
+                continue
+            # The message travels while the step is computed.
+            stopping = torch.tensor([int(stop.is_set())])
+            sent: Any = dist.all_reduce(stopping, group=self.group, async_op=True)
+            yield step
+            sent.wait()
+            if stopping.item():
+                stop.set()
+                return
+
+
+@contextlib.contextmanager
+def joined_ranks() -> Iterator[Ranks]:
+    """Join torchrun's process group, if it has more than one rank. The group stays for later runs of this process."""
+    device = rank_device()
+    if launch_rank()[1] > 1 and not dist.is_initialized():
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
+    if not dist.is_initialized():
+        yield Ranks(device)
+        return
+    group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+    yield Ranks(device, dist.get_rank(), dist.get_world_size(), group)
+    dist.destroy_process_group(group)
