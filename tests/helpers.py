@@ -11,7 +11,7 @@ from ocbench_data.generate.job import plan_pool
 from ocbench_data.generate.pool import EpisodeRequest
 from ocbench_data.outcome import Outcome
 from ocbench_data.store.episode import Episode
-from ocbench_data.store.export import describe_dataset
+from ocbench_data.store.export import update_metadata
 from ocbench_data.store.manifest import Feature, Manifest, TaskInfo
 from ocbench_data.store.parts import STEP_FEATURES
 from ocbench_data.store.writer import Writer
@@ -79,7 +79,7 @@ def write_numbered(root, lengths, part_size=3):
             part.add(episode)
         writer.stage(part)
     assert writer.commit()
-    describe_dataset(root)
+    update_metadata(root)
     return root
 
 

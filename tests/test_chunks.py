@@ -201,3 +201,9 @@ def test_each_pass_over_fresh_data_has_new_episodes(workers):
     loader = DataLoader(FreshChunks(config_of(episodes=2), refresh_every=50), 256, num_workers=workers)
     first, second = (next(iter(loader))["action"].flatten(1).tolist() for _ in range(2))
     assert not {*map(tuple, first)} & {*map(tuple, second)}
+
+
+def test_the_examples_of_the_loading_page_run(examples):
+    v = examples("loading.md")
+    assert (len(v.transitions), len(v.some)) == (v.demos.lengths.sum(), v.demos.lengths[:3].sum())
+    assert v.batch["action"].shape == (256, 3, 7)

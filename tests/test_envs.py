@@ -259,3 +259,8 @@ def test_too_many_environments_for_memory_are_refused(task, options, monkeypatch
     monkeypatch.setattr("ocbench_data.sim.physics.usable_memory", lambda: 2**28)
     with pytest.raises(UsageError, match=r"20,000 worlds need about .* GB.*fewer than"):
         BatchedEnv(task, 20_000, device="cpu", **options)
+
+
+def test_the_examples_of_the_environments_page_run(examples):
+    v = examples("environments.md")
+    assert v.batch.step(torch.ones(16, 7)).observation.equal(v.twin.step(torch.ones(16, 7)).observation)

@@ -275,3 +275,8 @@ def test_the_paired_check_tells_our_simulator_from_one_with_weaker_servos(gain, 
     agent = Agent(lambda state, noise: 0.1 * noise.reshape(-1, 3, 7), LITE, noise_size=21)
     assert paired_policies.check_agent(agent, "noise", b"", sys.executable, 2, None) == holds
     assert ("between pinch points, mm | 0.0 |" in capsys.readouterr().out) == holds
+
+
+def test_the_examples_of_the_evaluation_page_run(examples):
+    v = examples("evaluation.md")
+    assert (v.scores["episodes"], v.scores["success_rate"]) == (2, 0)

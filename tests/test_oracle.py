@@ -100,3 +100,8 @@ def test_the_spline_oracle_finishes_a_task_too():
     env = BatchedEnv("block-lite-double-task2", 4, backend="mujoco", autoreset=False, sleep=True)
     env.reset(0)
     assert follow(env, Oracle(env.task, motion="spline", backend="mujoco"), 3) >= 0.75
+
+
+def test_the_examples_of_the_demonstrators_page_run(examples):
+    v = examples("demonstrators.md")
+    assert v.chunks.shape == (8, 25, 7) and v.env.get_state()["step"].tolist() == [1] * 8

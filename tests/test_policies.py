@@ -228,3 +228,8 @@ def test_percentiles_can_be_fitted_on_more_rows_than_torch_allows():
     policy.action_centre, policy.action_scale = torch.zeros(2), torch.ones(2)  # one joint, to save time
     policy.fit_actions(torch.linspace(0, 1, 2**24 + 1)[:, None].expand(-1, 2))
     assert policy.action_scale[0].item() == pytest.approx(0.49)
+
+
+def test_the_examples_of_the_policies_page_run(examples):
+    v = examples("policies.md")
+    assert v.chunk.shape == (1, 3, 7) and v.env.unwrapped.get_state()["step"] == 1

@@ -263,3 +263,8 @@ def test_datasets_gives_the_steps_after_an_extension_and_never_another_table(gen
     steps, train, val = load(), load_dataset(generated), load_dataset(generated, "val")
     assert np.array_equal(steps["train"].with_format("numpy")[:]["action"], train.read("action", 0, 14))
     assert steps["val"][0]["episode_index"] == 14 and len(steps["val"]) == val.lengths.sum() and verify(generated)
+
+
+def test_the_examples_of_the_format_page_run(examples):
+    v = examples("format.md")
+    assert v.actions.tolist() == load_dataset(v.root)[2]["action"].tolist()

@@ -15,7 +15,7 @@ import tyro
 
 from ocbench_data.errors import UsageError
 from ocbench_data.runtime.interrupts import handling
-from ocbench_data.runtime.machine import spare_the_collector
+from ocbench_data.runtime.machine import reduce_garbage_collection
 
 Config = TypeVar("Config")
 PLAINER = {
@@ -48,7 +48,7 @@ def command(config_type: type[Config]) -> Callable[[Callable[[Config], None]], C
         @functools.wraps(run)
         def main(arguments: list[str] | None = None) -> None:
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, and nothing here needs them
-            spare_the_collector()
+            reduce_garbage_collection()
             try:
                 # SIGTERM then unwinds as Ctrl-C does, so that temporary files are removed.
                 with handling(signal.default_int_handler, signal.SIGTERM), warnings.catch_warnings():

@@ -26,11 +26,11 @@ class Config(ImageConfig):
 def main(config: Config) -> None:
     require_within("workers", 1 if config.workers is None else config.workers, 1, 1024)
     from ocbench_data.generate.images import add_images
-    from ocbench_data.store.export import describe_dataset
+    from ocbench_data.store.export import update_metadata
     from ocbench_data.store.summary import summarise
 
     root = config.dataset.expanduser()
     drawn = add_images(root, config, device=config.device, workers=config.workers)
-    describe_dataset(root)
+    update_metadata(root)
     print_summary(root, summarise(root))
     print(f"drew {drawn:,} images")

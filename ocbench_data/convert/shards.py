@@ -11,9 +11,9 @@ from tqdm import tqdm
 from ocbench_data.convert.shard_files import open_shard
 from ocbench_data.errors import DatasetError
 from ocbench_data.store.episode import Episode
-from ocbench_data.store.export import describe_dataset
+from ocbench_data.store.export import update_metadata
 from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, SPLITS, Feature, Manifest, TaskInfo
-from ocbench_data.store.writer import Writer, dataset_lock, naming
+from ocbench_data.store.writer import Writer, dataset_lock, os_errors_naming
 
 Source = dict[str, Any]
 """A shard as the manifest records it: its `name`, `split`, number of `episodes` and the `checksums` of its arrays."""
@@ -66,7 +66,7 @@ def import_shards(paths: Sequence[Path], root: Path, task: TaskInfo, names: Name
         writer.commit()
         for split in SPLITS:
             _copy(writer, split, _missing_episodes(writer.manifest, split, given, names))
-    describe_dataset(root)
+    update_metadata(root)
 
 
 def _inspect(paths: list[Path], task: TaskInfo, names: Names) -> tuple[dict[Path, Source], dict[str, Feature]]:
@@ -145,7 +145,7 @@ def _copy(writer: Writer, split: str, episodes: Iterator[Episode]) -> None:
         tqdm(episodes, split, wanted, initial=first, unit="episode", leave=False, disable=None), first
     ):
         part = part or writer.begin(split, index, images=manifest.visual)
-        with naming(part.folder):
+        with os_errors_naming(part.folder):
             part.add(episode)
         if part.steps >= most_steps or index + 1 == wanted:
             writer.stage(part)

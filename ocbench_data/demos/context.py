@@ -2,9 +2,9 @@
 
 import warp as wp
 
-from ocbench_data.sim.geometry import ground_distance
-from ocbench_data.sim.rng import Order, Rng, chance, spread
-from ocbench_data.sim.state import State, body_position, closure
+from ocbench_data.sim.geometry import horizontal_distance
+from ocbench_data.sim.rng import Permutation, Rng, bernoulli, uniform_symmetric
+from ocbench_data.sim.state import State, body_position, gripper_closure
 from ocbench_data.tasks.family import Setup
 
 NOTHING = -1
@@ -51,7 +51,7 @@ class DemonstratorState:
     # Drawn once per episode.
     pace: float  # the time scale T [s]
     mistake_probability: float
-    order: Order  # in which to handle the blocks
+    order: Permutation  # in which to handle the blocks
     site: wp.vec3  # of a tower
     goal: int  # a peg or a colour
 
@@ -101,7 +101,7 @@ class DemonstratorContext:
 @wp.func
 def vary(ctx: wp.ref[DemonstratorContext], low: float, high: float) -> float:
     """A parameter of a motion. The variety knob widens or narrows its range about the middle."""
-    return (low + high) / 2.0 + spread(ctx.rng, (high - low) / 2.0) * ctx.params.variety
+    return (low + high) / 2.0 + uniform_symmetric(ctx.rng, (high - low) / 2.0) * ctx.params.variety
 
 
 @wp.func
@@ -124,12 +124,12 @@ def lean(ctx: wp.ref[DemonstratorContext], width: float) -> wp.vec2:
 @wp.func
 def sometimes(ctx: wp.ref[DemonstratorContext], probability: float) -> bool:
     """Whether to take the rarer of two ways to move."""
-    return chance(ctx.rng, probability * ctx.params.variety)
+    return bernoulli(ctx.rng, probability * ctx.params.variety)
 
 
 @wp.func
 def errs(ctx: wp.ref[DemonstratorContext]) -> bool:
-    return chance(ctx.rng, ctx.memory.mistake_probability)
+    return bernoulli(ctx.rng, ctx.memory.mistake_probability)
 
 
 @wp.func
@@ -150,8 +150,8 @@ def mistaken(subtask: Subtask) -> Subtask:
 @wp.func
 def grips(ctx: wp.ref[DemonstratorContext], point: wp.vec3, radius: float) -> bool:
     """Whether the jaws are squeezing something near a point. Shut on nothing, touch reads 0.35."""
-    near = ground_distance(ctx.gripper.p, point) < radius and wp.abs(ctx.gripper.p[2] - point[2]) < 0.045
-    return near and ctx.state.touch[ctx.w] > 0.45 and closure(ctx.state, ctx.w) < 0.93
+    near = horizontal_distance(ctx.gripper.p, point) < radius and wp.abs(ctx.gripper.p[2] - point[2]) < 0.045
+    return near and ctx.state.touch[ctx.w] > 0.45 and gripper_closure(ctx.state, ctx.w) < 0.93
 
 
 @wp.func

@@ -9,10 +9,10 @@ import warp as wp
 
 from ocbench_data.demos.context import Aim, DemonstratorContext
 from ocbench_data.demos.resuming import CRUISING_HEIGHT
-from ocbench_data.sim.geometry import at_height, downwards, rotated, rotation_between, yaw_of
+from ocbench_data.sim.geometry import apply_rotation_vector, at_height, downward_rotation, rotation_between, yaw_of
 from ocbench_data.sim.kinematics import Joints, pinch_pose
 from ocbench_data.sim.robot import DRIVER, DRIVER_RANGE
-from ocbench_data.sim.state import arm_joints, closure
+from ocbench_data.sim.state import arm_joints, gripper_closure
 
 ARM_LAG, JAW_LAG = wp.constant(Joints(0.085, 0.085, 0.085, 0.047, 0.047, 0.195)), 0.1
 """The time constants with which the servos follow their targets, which are about kv / kp [s]."""
@@ -42,7 +42,7 @@ def lead_time(lag: float, period: float) -> float:
 def aimed_pose(ctx: wp.ref[DemonstratorContext], targets: Joints) -> wp.transform:
     pose = pinch_pose(targets)
     if ctx.setup.lite:  # lite demonstrators never tilt
-        return wp.transform(pose.p, downwards(yaw_of(pose.q), wp.vec2()))
+        return wp.transform(pose.p, downward_rotation(yaw_of(pose.q), wp.vec2()))
     return pose
 
 
@@ -59,7 +59,7 @@ def present_motion(ctx: wp.ref[DemonstratorContext]) -> Motion:
     following = aimed_pose(ctx, next_targets)
     jaw_speed = ctx.state.qvel[ctx.w, DRIVER] / DRIVER_RANGE
     return Motion(
-        Aim(last.p, last.q, wp.clamp(closure(ctx.state, ctx.w) + JAW_LAG * jaw_speed, 0.0, 1.0)),
+        Aim(last.p, last.q, wp.clamp(gripper_closure(ctx.state, ctx.w) + JAW_LAG * jaw_speed, 0.0, 1.0)),
         (following.p - last.p) / period,
         rotation_between(last.q, following.q) / period,
         (lead_time(JAW_LAG, period) - JAW_LAG) * jaw_speed / period,
@@ -97,7 +97,7 @@ def next_stop(ctx: wp.ref[DemonstratorContext]) -> Aim:
     share = wp.clamp((pinch[2] - clearance) / ramp + 1.0, 0.0, 1.0)
     return Aim(
         at_height(wp.lerp(pinch, goal.position, share), wp.max(goal.position[2], clearance + 0.03)),
-        wp.where(share > 0.0, goal.rotation, downwards(yaw_of(ctx.gripper.q), wp.vec2())),
+        wp.where(share > 0.0, goal.rotation, downward_rotation(yaw_of(ctx.gripper.q), wp.vec2())),
         wp.where(pinch[2] < clearance - 0.01, ctx.plan[0].closure, goal.closure),
     )
 
@@ -120,12 +120,12 @@ def continued_aim(ctx: wp.ref[DemonstratorContext], motions: wp.array[Motion]) -
 
     jaws = aim.closure
     if ctx.state.touch[ctx.w] > SQUEEZING:  # blocked jaws do not show their target
-        jaws = wp.where(stop.closure > 0.5, 1.0, wp.min(jaws, closure(ctx.state, ctx.w)))
+        jaws = wp.where(stop.closure > 0.5, 1.0, wp.min(jaws, gripper_closure(ctx.state, ctx.w)))
     along = wp.vec3(1.0, 0.0, 0.0)
     closing = spline_velocity(ctx, along * (stop.closure - jaws), along * motion.closing, 0.9, 0.0)[0]
 
     period = ctx.setup.period
     jaws = wp.clamp(jaws + closing * period, 0.0, 1.0)
-    onward = Aim(aim.position + velocity * period, rotated(aim.rotation, spin * period), jaws)
+    onward = Aim(aim.position + velocity * period, apply_rotation_vector(aim.rotation, spin * period), jaws)
     motions[ctx.w] = Motion(onward, velocity, spin, closing)
     return onward

@@ -22,8 +22,8 @@ from ocbench_data.demos.strategy import Strategy, complete_knobs, strategy_of
 from ocbench_data.demos.tracking import advance, leashed, planned_aim, steer
 from ocbench_data.errors import UsageError
 from ocbench_data.outcome import Outcome
-from ocbench_data.sim.rng import DEMONSTRATOR_STREAM, Rng, stream_of, uniform
-from ocbench_data.sim.state import State, closure, gripper_pose
+from ocbench_data.sim.rng import DEMONSTRATOR_STREAM, Rng, first_counter, uniform
+from ocbench_data.sim.state import State, gripper_closure, gripper_pose
 from ocbench_data.tasks.family import Setup
 from ocbench_data.tasks.simulation import Simulation, StepIO
 
@@ -69,7 +69,7 @@ def close_segment(ctx: wp.ref[DemonstratorContext], crew: DemonstratorBatch, suc
 
 @wp.func
 def clear_mind(ctx: wp.ref[DemonstratorContext], crew: DemonstratorBatch) -> None:
-    crew.counters[ctx.w] = stream_of(ctx.state.seed[ctx.w], DEMONSTRATOR_STREAM)
+    crew.counters[ctx.w] = first_counter(ctx.state.seed[ctx.w], DEMONSTRATOR_STREAM)
     ctx.memory = DemonstratorState()
     ctx.memory.subtask.kind = NOTHING
     ctx.memory.pace = uniform(ctx.rng, ctx.params.pace[0], ctx.params.pace[1])
@@ -147,7 +147,7 @@ def demonstration_kernel(strategy: Strategy) -> wp.Kernel:
                 ctx.memory.began = state.step[w]
                 ctx.memory.retries = 0
                 needs_plan = True
-            aim = Aim(ctx.gripper.p, ctx.gripper.q, closure(state, w))
+            aim = Aim(ctx.gripper.p, ctx.gripper.q, gripper_closure(state, w))
             if ctx.memory.subtask.kind != NOTHING:
                 if crew.params.forgetful:
                     crew.counters[w] = crew.motion_seed[w]

@@ -3,8 +3,8 @@
 import warp as wp
 
 from ocbench_data.demos.context import Aim, DemonstratorContext, Waypoint, drift, jitter
-from ocbench_data.sim.geometry import blended, downwards
-from ocbench_data.sim.rng import inside, spread
+from ocbench_data.sim.geometry import downward_rotation, interpolate_rotation
+from ocbench_data.sim.rng import uniform_in_box, uniform_symmetric
 
 MOST_WAYPOINTS = 16
 OPEN, SHUT = 0.0, 1.0
@@ -69,8 +69,15 @@ def retreat(ctx: wp.ref[DemonstratorContext], duration: float, closure: float, t
     """End the plan at a random pose in the start box. All its times are then jittered by `time_jitter` T."""
     variety = wp.min(ctx.params.variety, 1.0)
     middle = (ctx.setup.start_low + ctx.setup.start_high) / 2.0
-    position = wp.lerp(middle, inside(ctx.rng, ctx.setup.start_low, ctx.setup.start_high), variety)
-    go(ctx, duration, position, downwards(spread(ctx.rng, wp.pi * variety), wp.vec2()), closure, STOP)
+    position = wp.lerp(middle, uniform_in_box(ctx.rng, ctx.setup.start_low, ctx.setup.start_high), variety)
+    go(
+        ctx,
+        duration,
+        position,
+        downward_rotation(uniform_symmetric(ctx.rng, wp.pi * variety), wp.vec2()),
+        closure,
+        STOP,
+    )
     ctx.memory.time_jitter = time_jitter
 
 
@@ -104,4 +111,4 @@ def along(a: Waypoint, b: Waypoint, time: float) -> Aim:
         b.early_bulge, b.late_bulge, u
     )
     ease = u * u * u * (10.0 - 15.0 * u + 6.0 * u * u)  # minimum jerk
-    return Aim(position, blended(a.rotation, b.rotation, ease), wp.lerp(a.closure, b.closure, ease))
+    return Aim(position, interpolate_rotation(a.rotation, b.rotation, ease), wp.lerp(a.closure, b.closure, ease))

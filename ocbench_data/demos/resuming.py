@@ -8,13 +8,13 @@ import warp as wp
 
 from ocbench_data.demos.context import Aim, DemonstratorContext
 from ocbench_data.sim.geometry import (
+    apply_rotation_vector,
     at_height,
-    downwards,
-    ground_distance,
+    clamp_length,
+    downward_rotation,
+    horizontal_distance,
     lifted,
-    rotated,
     rotation_between,
-    shortened,
     yaw_of,
 )
 
@@ -38,7 +38,7 @@ def resume_approach(
     the height `clearance`. Below that height the gripper rises before it travels.
     """
     pinch = ctx.gripper.p
-    miss = ground_distance(pinch, point)
+    miss = horizontal_distance(pinch, point)
     if miss < tolerance and pinch[2] < point[2] + 0.012:
         ctx.memory.leg = waypoints[2]
     elif ready and miss < tolerance + 0.2 * wp.max(pinch[2] - clearance, 0.0):
@@ -54,7 +54,7 @@ def resumed_aim(ctx: wp.ref[DemonstratorContext]) -> Aim:
     pinch = ctx.gripper.p
     lag = 0.085 + 0.5 * ctx.setup.period  # by which the servos trail their targets [s]
     lead = wp.max(0.18 / ctx.memory.pace * lag, 0.012)  # any less and the arm's sag would outrun it
-    across = shortened(at_height(goal.position - pinch, 0.0), lead)
+    across = clamp_length(at_height(goal.position - pinch, 0.0), lead)
     height = goal.position[2]
     if ctx.memory.clearance > 0.0:
         across *= wp.clamp((pinch[2] - ctx.memory.clearance) / 0.01 + 1.0, 0.0, 1.0)
@@ -63,7 +63,7 @@ def resumed_aim(ctx: wp.ref[DemonstratorContext]) -> Aim:
     closure = goal.closure
     if pinch[2] < ctx.memory.clearance - 0.01:  # among the objects, do not twist or clutch
         closure = ctx.plan[0].closure
-        rotation = downwards(yaw_of(ctx.gripper.q), wp.vec2())
-    turn = shortened(rotation_between(ctx.gripper.q, rotation), 1.2 / ctx.memory.pace * lag)
+        rotation = downward_rotation(yaw_of(ctx.gripper.q), wp.vec2())
+    turn = clamp_length(rotation_between(ctx.gripper.q, rotation), 1.2 / ctx.memory.pace * lag)
     position = lifted(pinch + across, wp.clamp(height - pinch[2], -0.7 * lead, lead))
-    return Aim(position, rotated(ctx.gripper.q, turn), closure)
+    return Aim(position, apply_rotation_vector(ctx.gripper.q, turn), closure)

@@ -6,7 +6,7 @@ import warp as wp
 from ocbench_data.demos.context import DemonstratorContext, Subtask, held_body, make_subtask, no_subtask
 from ocbench_data.demos.skills.pick_and_place import GRIP_RADIUS
 from ocbench_data.demos.strategy import SubtaskKind
-from ocbench_data.sim.geometry import at_height, ground_distance
+from ocbench_data.sim.geometry import at_height, horizontal_distance
 from ocbench_data.sim.state import body_position
 from ocbench_data.tasks.cubes import HALF_EDGE, TOLERANCE, level_height
 
@@ -58,7 +58,9 @@ def adopt_tower(ctx: wp.ref[DemonstratorContext]) -> None:
         for level in range(ctx.setup.size):
             for cube in range(ctx.setup.size):
                 position = cube_at(ctx, cube)
-                fits = ground_distance(position, site) < HALF_EDGE and wp.abs(position[2] - level_height(level)) < 0.02
+                fits = (
+                    horizontal_distance(position, site) < HALF_EDGE and wp.abs(position[2] - level_height(level)) < 0.02
+                )
                 if height == level and fits:
                     stack[level] = cube
                     height += 1

@@ -5,9 +5,9 @@ import warp as wp
 from ocbench_data.demos.context import Aim, DemonstratorContext
 from ocbench_data.demos.plan import CHECK_LIFT, GENTLY, WAIT, along
 from ocbench_data.sim.control import ACTION_RATE
-from ocbench_data.sim.geometry import clamp_to_box, rotated, rotation_between, shortened
+from ocbench_data.sim.geometry import apply_rotation_vector, clamp_length, clamp_to_box, rotation_between
 from ocbench_data.sim.kinematics import solve_ik
-from ocbench_data.sim.state import arm_joints, body_position, closure
+from ocbench_data.sim.state import arm_joints, body_position, gripper_closure
 from ocbench_data.tasks.family import WORKSPACE_HIGH, WORKSPACE_LOW
 
 MOST_RETRIES = 2
@@ -45,7 +45,7 @@ def leashed(ctx: wp.ref[DemonstratorContext], aim: Aim, max_target_distance: flo
     offset = aim.position - ctx.gripper.p
     if (ctx.plan[wp.min(ctx.memory.leg, ctx.memory.waypoints - 1)].flags & GENTLY) != 0:
         offset[2] = wp.clamp(offset[2], -0.65 * max_target_distance, 0.65 * max_target_distance)
-    return Aim(ctx.gripper.p + shortened(offset, max_target_distance), aim.rotation, aim.closure)
+    return Aim(ctx.gripper.p + clamp_length(offset, max_target_distance), aim.rotation, aim.closure)
 
 
 @wp.func
@@ -54,12 +54,14 @@ def steer(ctx: wp.ref[DemonstratorContext], aim: Aim, action: wp.array[float]) -
     period = ctx.setup.period
     stride = wp.vec3(TOP_SPEED * period)
     position = ctx.gripper.p + clamp_to_box(aim.position - ctx.gripper.p, -stride, stride)
-    turn = shortened(rotation_between(ctx.gripper.q, aim.rotation), TOP_TURN_RATE * period)
+    turn = clamp_length(rotation_between(ctx.gripper.q, aim.rotation), TOP_TURN_RATE * period)
     joints = arm_joints(ctx.state, ctx.w)
     offset = (
-        solve_ik(joints, clamp_to_box(position, WORKSPACE_LOW, WORKSPACE_HIGH), rotated(ctx.gripper.q, turn), 4)
+        solve_ik(
+            joints, clamp_to_box(position, WORKSPACE_LOW, WORKSPACE_HIGH), apply_rotation_vector(ctx.gripper.q, turn), 4
+        )
         - joints
     )
     for i in range(6):
         action[i] = wp.clamp(offset[i] / (ACTION_RATE[i] * period), -1.0, 1.0)
-    action[6] = wp.clamp((aim.closure - closure(ctx.state, ctx.w)) / (ACTION_RATE[6] * period), -1.0, 1.0)
+    action[6] = wp.clamp((aim.closure - gripper_closure(ctx.state, ctx.w)) / (ACTION_RATE[6] * period), -1.0, 1.0)

@@ -6,7 +6,7 @@ from filelock import BaseFileLock
 
 from ocbench_data.store.episode import Episode, load_episodes, save_episodes
 from ocbench_data.store.parts import PartWriter
-from ocbench_data.store.writer import Writer, naming
+from ocbench_data.store.writer import Writer, os_errors_naming
 
 
 class Claim:
@@ -45,7 +45,7 @@ class Claim:
             return
         self._has_failed = True  # until the episode is written in full
         self._part = self._part or self.writer.begin(self.split, self.episodes.start)
-        with naming(self._part.folder):
+        with os_errors_naming(self._part.folder):
             self._part.add(episode)
         self._has_failed = False
 

@@ -24,7 +24,7 @@ from ocbench_data.store.files import disk_shortage
 from ocbench_data.store.manifest import IMAGE_KEYS, Feature, Manifest, Part, json_digest
 from ocbench_data.store.parts import seal
 from ocbench_data.store.reader import Reader
-from ocbench_data.store.writer import STAGING, dataset_lock, install, naming
+from ocbench_data.store.writer import STAGING, dataset_lock, install, os_errors_naming
 from ocbench_data.tasks.registry import get_task
 from ocbench_data.view.stage import DRAWN_FIELDS
 
@@ -154,7 +154,7 @@ def illustrate(root: Path, part: Part, renderer: Renderer, bar: tqdm) -> int:
         folder = root / STAGING / f"images-{part.number}-{content[:16]}"
         for other in set(folder.parent.glob(f"images-{part.number}-*")) - {folder}:
             shutil.rmtree(other)
-        with naming(folder):
+        with os_errors_naming(folder):
             drawn = _write_group(folder / "images.zarr", reader, part, renderer, bar)
             files = seal(folder)
         with dataset_lock(root):

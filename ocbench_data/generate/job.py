@@ -22,7 +22,7 @@ from ocbench_data.generate.recipe import REVISION, blank_manifest, recipe_differ
 from ocbench_data.generate.sizes import estimated_bytes, part_ends
 from ocbench_data.runtime.interrupts import deferred_interrupts
 from ocbench_data.runtime.machine import launch_rank, local_ranks, usable_memory
-from ocbench_data.store.export import describe_dataset
+from ocbench_data.store.export import update_metadata
 from ocbench_data.store.files import disk_shortage
 from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest
 from ocbench_data.store.writer import Writer
@@ -75,7 +75,7 @@ def generate_dataset(config: GenerationConfig) -> int:
             steps = _Job(config, writer, stop).run()
     if worker_pool.task.visual:
         add_images(config.root, config.images, device=config.device, workers=config.workers, episodes=config.wanted)
-    describe_dataset(config.root)
+    update_metadata(config.root)
     return steps
 
 

@@ -9,7 +9,7 @@ import warp as wp
 
 from ocbench_data.demos.demonstrator import Demonstrator
 from ocbench_data.demos.knobs import Knobs
-from ocbench_data.generate.step_buffer import TAPE_LENGTH, blank_tape, record
+from ocbench_data.generate.step_buffer import BUFFER_STEPS, blank_tape, record
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.physics import Stage
 from ocbench_data.sim.state import field_types
@@ -55,7 +55,7 @@ class Recorder:
         self.sim = sim = Simulation(
             task, worlds, backend=backend, device=device, threaded=False, coverage=self.knobs.coverage
         )
-        self.demonstrator = Demonstrator(sim, self.knobs, log_size=worlds * TAPE_LENGTH)
+        self.demonstrator = Demonstrator(sim, self.knobs, log_size=worlds * BUFFER_STEPS)
         with wp.ScopedDevice(sim.device):
             self.tape = tape = blank_tape(worlds, sum(self.widths.values()) + 1)
         self.copies = [  # a GPU writes to pinned memory by itself, several times faster than to any other
@@ -111,7 +111,7 @@ class Recorder:
         queue[:count] = self.waiting[:count]
         self.tape.queue.assign(queue)
         self.tape.queued.assign(np.array([count, 0], np.int32))
-        for _ in range(TAPE_LENGTH):
+        for _ in range(BUFFER_STEPS):
             self.step()
 
     def _read(self) -> list[np.ndarray]:

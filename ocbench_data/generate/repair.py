@@ -12,12 +12,12 @@ from ocbench_data.generate.images import add_images
 from ocbench_data.generate.job import plan_pool
 from ocbench_data.generate.pool import EpisodeRequest
 from ocbench_data.generate.recipe import REVISION
-from ocbench_data.store.export import describe_dataset
+from ocbench_data.store.export import update_metadata
 from ocbench_data.store.integrity import is_intact
 from ocbench_data.store.manifest import Manifest, Part
 from ocbench_data.store.metadata import DERIVED_FILES, mirror_path
 from ocbench_data.store.parts import PartWriter
-from ocbench_data.store.writer import STAGING, dataset_lock, install, naming
+from ocbench_data.store.writer import STAGING, dataset_lock, install, os_errors_naming
 
 
 def repair_dataset(root: Path) -> list[str]:
@@ -51,7 +51,7 @@ def repair_dataset(root: Path) -> list[str]:
             (root / name).unlink(missing_ok=True)
     if undrawn:
         add_images(root, ImageConfig())
-    describe_dataset(root, mirror=was_exported)
+    update_metadata(root, mirror=was_exported)
     return sorted(broken)
 
 
@@ -69,7 +69,7 @@ def _simulate_again(root: Path, manifest: Manifest, part: Part, name: str) -> No
     requests = (EpisodeRequest(part.split, part.first_episode + offset) for offset in range(part.episodes))
     folder = root / STAGING / "repair"
     shutil.rmtree(folder, ignore_errors=True)
-    with naming(folder), contextlib.closing(worker_pool.run(requests)) as episodes:
+    with os_errors_naming(folder), contextlib.closing(worker_pool.run(requests)) as episodes:
         writer, waiting = PartWriter(folder, manifest, part.first_episode), {}
         for request, episode in episodes:
             waiting[request.episode] = episode

@@ -11,7 +11,7 @@ from ocbench_data.sim.state import State
 from ocbench_data.tasks.family import Setup
 from ocbench_data.tasks.simulation import StepIO
 
-TAPE_LENGTH = 32
+BUFFER_STEPS = 32
 
 
 @wp.struct
@@ -27,9 +27,9 @@ class StepBuffer:
 def blank_tape(worlds: int, columns: int) -> StepBuffer:
     """On the current device."""
     tape = StepBuffer()
-    tape.rows = wp.zeros((worlds, TAPE_LENGTH, columns))
-    tape.status = wp.zeros((worlds, TAPE_LENGTH), dtype=int)
-    tape.seeds = wp.zeros((worlds, TAPE_LENGTH), dtype=wp.uint64)
+    tape.rows = wp.zeros((worlds, BUFFER_STEPS, columns))
+    tape.status = wp.zeros((worlds, BUFFER_STEPS), dtype=int)
+    tape.seeds = wp.zeros((worlds, BUFFER_STEPS), dtype=wp.uint64)
     tape.cursor, tape.queued = wp.zeros(worlds, dtype=int), wp.zeros(2, dtype=int)
     tape.queue = wp.zeros(2 * worlds, dtype=wp.uint64)
     return tape

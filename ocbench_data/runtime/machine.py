@@ -66,7 +66,7 @@ def library_versions() -> dict[str, str]:
     return {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
 
 
-def spare_the_collector() -> None:
+def reduce_garbage_collection() -> None:
     """For processes of our own. Searching freshly imported libraries for garbage takes up to a quarter of start-up."""
     gc.set_threshold(100_000)
     atexit.register(_skip_the_last_collection)

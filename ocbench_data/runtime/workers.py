@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ocbench_data.errors import UsageError
-from ocbench_data.runtime.machine import spare_the_collector
+from ocbench_data.runtime.machine import reduce_garbage_collection
 
 
 class Worker:
@@ -69,7 +69,7 @@ def start_workers(
 
 
 def _serve() -> None:
-    spare_the_collector()
+    reduce_garbage_collection()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process, and the parent has work to save
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not get among the answers

@@ -4,7 +4,7 @@ import warp as wp
 
 from ocbench_data.sim.kinematics import Joints
 from ocbench_data.sim.robot import ARM, DRIVER_RANGE
-from ocbench_data.sim.state import State, closure, read3
+from ocbench_data.sim.state import State, gripper_closure, read3
 
 Action = wp.types.vector(7, wp.float32)
 
@@ -15,18 +15,18 @@ FULL_TOUCH = 50.0
 
 
 @wp.func
-def drive(state: State, w: int, action: wp.array[float], period: float) -> None:
+def set_servo_targets(state: State, w: int, action: wp.array[float], period: float) -> None:
     """Aim the servos at an offset from where they are measured to be."""
     for i in range(6):
         offset = wp.clamp(action[i], -1.0, 1.0) * ACTION_RATE[i] * period
         state.ctrl[w, i] = wp.clamp(state.qpos[w, i] + offset, -JOINT_LIMITS[i], JOINT_LIMITS[i])
     squeeze = wp.clamp(action[6], -1.0, 1.0) * ACTION_RATE[6] * period
     for finger in range(2):
-        state.ctrl[w, 6 + finger] = wp.clamp(closure(state, w) + squeeze, 0.0, 1.0) * DRIVER_RANGE
+        state.ctrl[w, 6 + finger] = wp.clamp(gripper_closure(state, w) + squeeze, 0.0, 1.0) * DRIVER_RANGE
 
 
 @wp.func
-def feel(state: State, w: int) -> float:
+def read_touch(state: State, w: int) -> float:
     """The norm of the wrench on the right pad, taken about the robot's centre of mass."""
     sensors = state.sensordata[w]
     force = wp.vec3()

@@ -18,18 +18,18 @@ def at_height(point: wp.vec3, height: float) -> wp.vec3:
 
 
 @wp.func
-def ground_distance(a: wp.vec3, b: wp.vec3) -> float:
+def horizontal_distance(a: wp.vec3, b: wp.vec3) -> float:
     return wp.length(at_height(a - b, 0.0))
 
 
 @wp.func
-def heading(yaw: float) -> wp.vec3:
+def heading_vector(yaw: float) -> wp.vec3:
     """The horizontal unit vector at this angle from +x."""
     return wp.vec3(wp.cos(yaw), wp.sin(yaw), 0.0)
 
 
 @wp.func
-def leftwards(direction: wp.vec3) -> wp.vec3:
+def left_of(direction: wp.vec3) -> wp.vec3:
     """The horizontal unit vector at a right angle to `direction`."""
     return wp.normalize(wp.cross(UP, direction))
 
@@ -45,18 +45,18 @@ def within_box(point: wp.vec3, low: wp.vec3, high: wp.vec3) -> bool:
 
 
 @wp.func
-def shortened(offset: wp.vec3, limit: float) -> wp.vec3:
+def clamp_length(offset: wp.vec3, limit: float) -> wp.vec3:
     return offset * (limit / wp.max(wp.length(offset), limit))
 
 
 @wp.func
-def wrapped(angle: float, period: float) -> float:
+def wrap_angle(angle: float, period: float) -> float:
     """The angle nearest to zero among those a whole number of periods away."""
     return angle - period * wp.floor(angle / period + 0.5)
 
 
 @wp.func
-def turned(yaw: float) -> wp.quat:
+def yaw_rotation(yaw: float) -> wp.quat:
     return wp.quat_from_axis_angle(UP, yaw)
 
 
@@ -68,7 +68,7 @@ def yaw_of(rotation: wp.quat) -> float:
 
 
 @wp.func
-def downwards(yaw: float, tilt: wp.vec2) -> wp.quat:
+def downward_rotation(yaw: float, tilt: wp.vec2) -> wp.quat:
     """The gripper pointing down, leaning by (roll, pitch) and turned to `yaw`."""
     return wp.quat_rpy(tilt[0], tilt[1], yaw) * POINTING_DOWN
 
@@ -82,11 +82,11 @@ def rotation_between(start: wp.quat, end: wp.quat) -> wp.vec3:
 
 
 @wp.func
-def rotated(start: wp.quat, turn: wp.vec3) -> wp.quat:
+def apply_rotation_vector(start: wp.quat, turn: wp.vec3) -> wp.quat:
     """The inverse of `rotation_between`."""
     return wp.quat_from_axis_angle(wp.normalize(turn), wp.length(turn)) * start
 
 
 @wp.func
-def blended(start: wp.quat, end: wp.quat, share: float) -> wp.quat:
-    return rotated(start, rotation_between(start, end) * share)
+def interpolate_rotation(start: wp.quat, end: wp.quat, share: float) -> wp.quat:
+    return apply_rotation_vector(start, rotation_between(start, end) * share)

@@ -5,9 +5,11 @@ Warp's own generator has 32 bits of state, so the streams of a hundred thousand 
 
 import warp as wp
 
+from ocbench_data.sim.bitsets import contains
+
 START_STREAM, DEMONSTRATOR_STREAM, NEXT_EPISODE_STREAM = 1, 2, 3
 
-Order = wp.types.vector(4, wp.int32)
+Permutation = wp.types.vector(4, wp.int32)
 """A permutation of up to four things."""
 
 
@@ -27,7 +29,7 @@ def scramble(x: wp.uint64) -> wp.uint64:
 
 
 @wp.func
-def stream_of(seed: wp.uint64, stream: int) -> wp.uint64:
+def first_counter(seed: wp.uint64, stream: int) -> wp.uint64:
     """The first counter of one of a seed's independent streams."""
     return scramble(scramble(seed) + wp.uint64(stream))
 
@@ -40,60 +42,47 @@ def uniform(rng: Rng, low: float, high: float) -> float:
 
 
 @wp.func
-def spread(rng: Rng, width: float) -> float:
+def uniform_symmetric(rng: Rng, width: float) -> float:
     return uniform(rng, -width, width)
 
 
 @wp.func
-def chance(rng: Rng, probability: float) -> bool:
+def bernoulli(rng: Rng, probability: float) -> bool:
     return uniform(rng, 0.0, 1.0) < probability
 
 
 @wp.func
-def either_sign(rng: Rng) -> float:
-    return wp.where(chance(rng, 0.5), 1.0, -1.0)
+def random_sign(rng: Rng) -> float:
+    return wp.where(bernoulli(rng, 0.5), 1.0, -1.0)
 
 
 @wp.func
-def below(rng: Rng, count: int) -> int:
+def randint(rng: Rng, count: int) -> int:
     return wp.min(int(uniform(rng, 0.0, float(count))), count - 1)
 
 
 @wp.func
-def inside(rng: Rng, low: wp.vec3, high: wp.vec3) -> wp.vec3:
+def uniform_in_box(rng: Rng, low: wp.vec3, high: wp.vec3) -> wp.vec3:
     return wp.vec3(uniform(rng, low[0], high[0]), uniform(rng, low[1], high[1]), uniform(rng, low[2], high[2]))
 
 
 @wp.func
-def shuffled(rng: Rng, count: int) -> Order:
+def random_permutation(rng: Rng, count: int) -> Permutation:
     """The numbers below `count` in a random order."""
-    order = Order(0, 1, 2, 3)
+    order = Permutation(0, 1, 2, 3)
     for i in range(1, count):
-        j = below(rng, i + 1)
+        j = randint(rng, i + 1)
         order[i] = order[j]
         order[j] = i
     return order
 
 
-# Small sets are bit masks.
-
-
 @wp.func
-def has(members: int, i: int) -> bool:
-    return ((members >> i) & 1) != 0
-
-
-@wp.func
-def size_of(members: int) -> int:
-    return wp.bit_count(members)
-
-
-@wp.func
-def one_of(rng: Rng, members: int) -> int:
+def random_member(rng: Rng, members: int) -> int:
     """A random member of a set, or -1 if it is empty."""
-    skip = below(rng, size_of(members))
+    skip = randint(rng, wp.bit_count(members))
     for i in range(31):
-        if has(members, i):
+        if contains(members, i):
             if skip == 0:
                 return i
             skip -= 1

@@ -5,7 +5,7 @@ from typing import Any
 import mujoco
 import warp as wp
 
-from ocbench_data.sim.geometry import turned
+from ocbench_data.sim.geometry import yaw_rotation
 from ocbench_data.sim.kinematics import Joints, pinch_pose
 from ocbench_data.sim.robot import DRIVER, DRIVER_RANGE, ROBOT_DOFS
 
@@ -91,7 +91,7 @@ def gripper_pose(state: State, w: int) -> wp.transform:
 
 
 @wp.func
-def closure(state: State, w: int) -> float:
+def gripper_closure(state: State, w: int) -> float:
     """0 when the jaws are open, 1 when they are shut."""
     return wp.clamp(state.qpos[w, DRIVER] / DRIVER_RANGE, 0.0, 1.0)
 
@@ -121,7 +121,7 @@ def place_body(state: State, w: int, body: int, position: wp.vec3, yaw: float) -
 
 
 @wp.func
-def place_furniture(state: State, w: int, mocap: int, position: wp.vec3, yaw: float) -> None:
-    q = turned(yaw)
+def place_mocap(state: State, w: int, mocap: int, position: wp.vec3, yaw: float) -> None:
+    q = yaw_rotation(yaw)
     state.mocap_pos[w, mocap] = position
     state.mocap_quat[w, mocap] = wp.quat(q[3], q[0], q[1], q[2])

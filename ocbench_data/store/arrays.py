@@ -13,7 +13,7 @@ import google_crc32c
 import numpy as np
 from numcodecs import blosc
 
-from ocbench_data.store.files import built_aside
+from ocbench_data.store.files import atomic_file
 from ocbench_data.store.manifest import Checksum, Feature
 
 blosc.use_threads = False  # Blosc's own threads would order a chunk's blocks differently from run to run
@@ -115,7 +115,7 @@ class ShardWriter:
 
 def write_image_shard(folder: Path, feature: Feature, shard: int, chunks: list[bytes]) -> None:
     """Write one shard of encoded images, so that the file is either whole or absent."""
-    with built_aside(folder / shard_name(feature, shard)) as draft:
+    with atomic_file(folder / shard_name(feature, shard)) as draft:
         writer = ShardWriter(draft)
         for chunk in chunks:
             writer.append(chunk)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ocbench_data.outcome import Outcome
-from ocbench_data.store.files import built_aside
+from ocbench_data.store.files import atomic_file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ def save_episodes(path: Path, episodes: Mapping[int, Episode]) -> None:
         columns = fields.pop("states") | {name: fields.pop(name) for name in ("action", "reward")}
         arrays |= {f"{index}/{key}": rows for key, rows in columns.items()}
         labels[index] = fields | {"states": list(episode.states)}
-    with built_aside(path) as draft, draft.open("wb") as file:
+    with atomic_file(path) as draft, draft.open("wb") as file:
         np.savez(file, labels=json.dumps(labels), **arrays)
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from ocbench_data.store.card import CARD
-from ocbench_data.store.files import built_aside
+from ocbench_data.store.files import atomic_file
 from ocbench_data.store.integrity import is_intact
 from ocbench_data.store.manifest import SPLITS, Checksum, Manifest
 from ocbench_data.store.metadata import DERIVED_FILES, mirror_path, mirrored_features, write_metadata
@@ -29,7 +29,7 @@ def export(root: Path, repo: str | None = None) -> Manifest:
     return manifest
 
 
-def describe_dataset(root: Path, *, mirror: bool = False) -> None:
+def update_metadata(root: Path, *, mirror: bool = False) -> None:
     """Bring the card and LeRobot's metadata up to date, and the mirror if there is one or `mirror` asks for it."""
     if all((root / name).exists() for name in (*DERIVED_FILES, CARD)):  # every change to the parts removes the former
         return
@@ -84,7 +84,7 @@ def _write(path: Path, tables: Iterator[pa.Table]) -> None:
     vectors = [f"{field.name}.list.element" for field in first.schema if pa.types.is_fixed_size_list(field.type)]
     options = {"use_dictionary": False, "use_byte_stream_split": vectors, "write_page_checksum": True}
     with (
-        built_aside(path) as draft,
+        atomic_file(path) as draft,
         draft.open("wb") as file,
         pq.ParquetWriter(file, first.schema, compression="zstd", **options) as writer,
     ):

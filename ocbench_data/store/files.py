@@ -40,7 +40,7 @@ def move_into_place(source: Path, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def built_aside(target: Path) -> Iterator[Path]:
+def atomic_file(target: Path) -> Iterator[Path]:
     """Give a path to write a file to, which becomes `target` if all goes well. One writer at a time."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.draft")
@@ -56,7 +56,7 @@ def built_aside(target: Path) -> Iterator[Path]:
 
 
 def write_atomically(target: Path, content: bytes) -> None:
-    with built_aside(target) as draft:
+    with atomic_file(target) as draft:
         draft.write_bytes(content)
 
 

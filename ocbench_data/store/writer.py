@@ -121,12 +121,12 @@ class Writer:
         """Return the writer of a claimed part that starts at episode `first`."""
         folder = self.staging / f"{split}-{first}"
         shutil.rmtree(folder, ignore_errors=True)
-        with naming(folder):
+        with os_errors_naming(folder):
             return PartWriter(folder, self.manifest, first, images=images)
 
     def stage(self, part: PartWriter) -> None:
         """Complete a part. It joins the dataset at a later `commit`, by this process or another."""
-        with naming(part.folder):
+        with os_errors_naming(part.folder):
             files = part.finish()
         receipt = {"episodes": part.episodes, "steps": part.steps, "files": files, "versions": library_versions()}
         write_atomically(part.folder.with_suffix(".json"), dump_checked(receipt))
@@ -177,7 +177,7 @@ class Writer:
 
 
 @contextlib.contextmanager
-def naming(folder: Path) -> Iterator[None]:
+def os_errors_naming(folder: Path) -> Iterator[None]:
     """Make an error such as a full disk name the folder that was being written."""
     try:
         yield

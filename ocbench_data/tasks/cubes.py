@@ -3,8 +3,9 @@
 import mujoco
 import warp as wp
 
-from ocbench_data.sim.geometry import ground_distance, yaw_of
-from ocbench_data.sim.rng import Rng, has, inside, uniform
+from ocbench_data.sim.bitsets import contains
+from ocbench_data.sim.geometry import horizontal_distance, yaw_of
+from ocbench_data.sim.rng import Rng, uniform, uniform_in_box
 from ocbench_data.sim.scene import Geom, Layer, add_shape
 from ocbench_data.sim.state import State, body_position, body_rotation, place_body
 from ocbench_data.tasks.family import MOST_DRAWS, Setup, widened
@@ -41,7 +42,7 @@ def show_cubes(setup: Setup, state: State, w: int, row: wp.array[float]) -> None
 def is_clear_of(state: State, w: int, spot: wp.vec3, cubes: int) -> bool:
     """Whether a spot keeps its distance from a set of blocks."""
     for cube in range(4):
-        if has(cubes, cube) and ground_distance(spot, body_position(state, w, cube)) < SPACING:
+        if contains(cubes, cube) and horizontal_distance(spot, body_position(state, w, cube)) < SPACING:
             return False
     return True
 
@@ -53,7 +54,7 @@ def scatter_cube(
     """Stand a block in an area, apart from the set `others`. A covered area that proves too tight is widened."""
     spot = wp.vec3()
     for attempt in range(MOST_DRAWS):
-        spot = wp.lerp((low + high) / 2.0, inside(rng, low, high), widened(coverage, attempt))
+        spot = wp.lerp((low + high) / 2.0, uniform_in_box(rng, low, high), widened(coverage, attempt))
         if is_clear_of(state, w, spot, others):
             break
     place_body(state, w, cube, spot, uniform(rng, 0.0, wp.tau))
@@ -86,6 +87,6 @@ def is_tower(setup: Setup, state: State, w: int) -> bool:
     for cube in range(setup.size):
         position = body_position(state, w, cube)
         sag = position[2] - level_height(level_of(setup, state, w, cube))
-        if ground_distance(position, base) > TOLERANCE or wp.abs(sag) > HALF_EDGE:
+        if horizontal_distance(position, base) > TOLERANCE or wp.abs(sag) > HALF_EDGE:
             return False
     return True

@@ -11,9 +11,9 @@ import warp as wp
 
 from ocbench_data.errors import UsageError
 from ocbench_data.outcome import Outcome
-from ocbench_data.sim.geometry import downwards, within_box
+from ocbench_data.sim.geometry import downward_rotation, within_box
 from ocbench_data.sim.kinematics import HOME, solve_ik
-from ocbench_data.sim.rng import Rng, inside, spread, uniform
+from ocbench_data.sim.rng import Rng, uniform, uniform_in_box, uniform_symmetric
 from ocbench_data.sim.state import State, body_position
 from ocbench_data.tasks.registry import Task
 
@@ -111,12 +111,12 @@ def make_setup(task: Task, coverage: float) -> Setup:
 @wp.func
 def covering(setup: Setup, rng: Rng, low: float, high: float) -> float:
     """A start value from the covered share of a range."""
-    return (low + high) / 2.0 + spread(rng, (high - low) / 2.0) * setup.coverage
+    return (low + high) / 2.0 + uniform_symmetric(rng, (high - low) / 2.0) * setup.coverage
 
 
 @wp.func
 def covering_box(setup: Setup, rng: Rng, low: wp.vec3, high: wp.vec3) -> wp.vec3:
-    return wp.lerp((low + high) / 2.0, inside(rng, low, high), setup.coverage)
+    return wp.lerp((low + high) / 2.0, uniform_in_box(rng, low, high), setup.coverage)
 
 
 @wp.func
@@ -128,7 +128,7 @@ def widened(coverage: float, attempt: int) -> float:
 @wp.func
 def start_arm(setup: Setup, state: State, w: int, rng: Rng) -> None:
     position = covering_box(setup, rng, setup.start_low, setup.start_high)
-    joints = solve_ik(HOME, position, downwards(uniform(rng, -wp.pi, wp.pi), wp.vec2()), 40)
+    joints = solve_ik(HOME, position, downward_rotation(uniform(rng, -wp.pi, wp.pi), wp.vec2()), 40)
     for i in range(6):
         state.qpos[w, i] = joints[i]
 

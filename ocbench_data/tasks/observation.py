@@ -4,7 +4,7 @@ import warp as wp
 
 from ocbench_data.sim.geometry import yaw_of
 from ocbench_data.sim.robot import ARM
-from ocbench_data.sim.state import State, body_address, body_position, closure, gripper_pose, write3
+from ocbench_data.sim.state import State, body_address, body_position, gripper_closure, gripper_pose, write3
 
 TABLE_CENTRE = wp.constant(wp.vec3(0.425, 0.0, 0.0))
 
@@ -56,5 +56,5 @@ def show_robot(row: wp.array[float], state: State, w: int) -> None:
     pose = gripper_pose(state, w)
     show_position(row, 12, pose.p)
     show_yaw(row, 15, yaw_of(pose.q))
-    row[17] = 3.0 * closure(state, w)
+    row[17] = 3.0 * gripper_closure(state, w)
     row[18] = state.touch[w]

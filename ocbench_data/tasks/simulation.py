@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.outcome import Outcome
-from ocbench_data.sim.control import drive, feel
+from ocbench_data.sim.control import read_touch, set_servo_targets
 from ocbench_data.sim.pairs import list_pairs
 from ocbench_data.sim.physics import Physics, Program, Stage, choose_backend, require_room
 from ocbench_data.sim.physics_mujoco import MujocoPhysics
-from ocbench_data.sim.rng import NEXT_EPISODE_STREAM, START_STREAM, Rng, stream_of
+from ocbench_data.sim.rng import NEXT_EPISODE_STREAM, START_STREAM, Rng, first_counter
 from ocbench_data.sim.robot import add_robot
 from ocbench_data.sim.scene import empty_scene
 from ocbench_data.sim.state import State, allocate_state, field_types
@@ -74,10 +74,10 @@ def begin_step(setup: Setup, state: State, io: StepIO, autoreset: bool) -> None:
     if state.moving[w]:
         copy_row(io.last_qpos[w], state.qpos[w])
         copy_row(io.last_qvel[w], state.qvel[w])
-        drive(state, w, io.action[w], setup.period)
+        set_servo_targets(state, w, io.action[w], setup.period)
     elif autoreset:
         io.restart[w] = True
-        state.seed[w] = stream_of(state.seed[w], NEXT_EPISODE_STREAM)
+        state.seed[w] = first_counter(state.seed[w], NEXT_EPISODE_STREAM)
 
 
 class Kernels(NamedTuple):
@@ -115,7 +115,7 @@ def family_kernels(family: Family) -> Kernels:
             for i in range(state.qvel.shape[1]):
                 state.qvel[w, i] = 0.0
             state.touch[w] = 0.0
-            io.counters[w] = stream_of(state.seed[w], START_STREAM)
+            io.counters[w] = first_counter(state.seed[w], START_STREAM)
             rng = Rng(io.counters, w)
             start_arm(setup, state, w, rng)
             start(setup, state, w, rng)
@@ -126,7 +126,7 @@ def family_kernels(family: Family) -> Kernels:
             if state.overflowed[w] or not finite:
                 abandon(state, io, w)
             else:
-                state.touch[w] = feel(state, w)
+                state.touch[w] = read_touch(state, w)
                 verdict = judge(setup, state, w)
                 io.reward[w] = verdict.reward
                 state.status[w] = verdict.outcome

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.store.card import PREVIEW
-from ocbench_data.store.files import built_aside
+from ocbench_data.store.files import atomic_file
 from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_data.store.reader import Reader
 from ocbench_data.tasks.registry import Task, get_task
@@ -29,7 +29,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: int = VIDEO_FPS) 
     """An MP4 or a GIF, by the path's suffix."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"cannot write {path}: end its name with .mp4 or .gif")
-    with built_aside(path) as draft:
+    with atomic_file(path) as draft:
         if path.suffix.lower() == ".gif":
             method = Image.Quantize.FASTOCTREE  # median cut would spend the palette on greys
             first, *others = (Image.fromarray(frame).quantize(method=method) for frame in frames)
@@ -102,7 +102,7 @@ def add_preview(root: Path) -> None:
     demos = Reader(root)
     if "qpos" in demos.features and not (root / PREVIEW).exists():
         frames = episode_frames(demos, 0, speed=(demos.lengths[0] + 1) // 2 * VIDEO_FPS / demos.task.fps)
-        with built_aside(root / PREVIEW) as draft:
+        with atomic_file(root / PREVIEW) as draft:
             Image.fromarray(np.concatenate(list(frames))).save(draft, "PNG")
 
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from ocbench_data import GenerationConfig, Knobs, generate_dataset, get_task
 from ocbench_data.errors import UsageError
-from ocbench_data.store.files import built_aside, write_atomically
+from ocbench_data.store.files import atomic_file, write_atomically
 from ocbench_data.tasks.registry import Task
 from ocbench_policies.models.policy import Architecture
 from ocbench_policies.studies.grids import Settings, Study
@@ -92,7 +92,7 @@ def write_outputs(study: Study, table: pd.DataFrame, root: Path) -> pd.DataFrame
     results_path, summary_path, plot_path = (root / name for name in OUTPUTS)
     write_atomically(results_path, table.to_csv(index=False).encode())
     write_atomically(summary_path, summary.to_csv().encode())
-    with built_aside(plot_path) as draft:
+    with atomic_file(plot_path) as draft:
         plot_study(study, table, draft)
     return summary
 

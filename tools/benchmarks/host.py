@@ -19,7 +19,7 @@ from ocbench_data import GenerationConfig, Knobs, Outcome, generate_dataset, get
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.images import add_images
 from ocbench_data.generate.recorder import Recorder
-from ocbench_data.generate.step_buffer import TAPE_LENGTH
+from ocbench_data.generate.step_buffer import BUFFER_STEPS
 from ocbench_data.store.manifest import Manifest
 from ocbench_data.view.cameras import Cameras
 
@@ -73,10 +73,10 @@ def playback(recorded: list[tuple[np.ndarray, list[np.void]]]) -> Any:
         recorder.tape.queued.fill_(len(idle))
         for w, (seed, step) in list(playing.items()):
             episode, segments = recorded[seed % len(recorded)]
-            some = episode[step : step + TAPE_LENGTH]
+            some = episode[step : step + BUFFER_STEPS]
             rows[w, : len(some)], status[w, : len(some)], seeds[w] = some, Outcome.RUNNING, seed
-            playing[w] = seed, step + TAPE_LENGTH
-            if step + TAPE_LENGTH >= len(episode):
+            playing[w] = seed, step + BUFFER_STEPS
+            if step + BUFFER_STEPS >= len(episode):
                 status[w, len(some) - 1], recorder.segments[seed] = Outcome.SUCCESS, segments
                 del playing[w]
 

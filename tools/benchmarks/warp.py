@@ -15,7 +15,7 @@ from benchmarks.generation import generate
 from benchmarks.launches import count_launches
 from ocbench_data import Knobs, get_task
 from ocbench_data.generate.recorder import Recorder
-from ocbench_data.generate.step_buffer import TAPE_LENGTH
+from ocbench_data.generate.step_buffer import BUFFER_STEPS
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.physics import choose_backend
 
@@ -58,7 +58,7 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
             yield Row(f"{task}, {worlds} worlds{f', {broken} broken' * bool(broken)}", speed, *peer)
     with watching(wp.array, "numpy", "assign") as spies:
         recorder([])
-    yield Row("host transfers per control step", sum(spy.call_count for spy in spies) / TAPE_LENGTH)
+    yield Row("host transfers per control step", sum(spy.call_count for spy in spies) / BUFFER_STEPS)
 
     for episodes in (1, 20_000 if on_gpu else 100):  # the first compiles
         steps, cost = generate(scratch / "data", FAMILIES[0], episodes, "--backend", "warp", "--workers", 1)

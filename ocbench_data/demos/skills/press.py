@@ -6,9 +6,10 @@ import warp as wp
 from ocbench_data.demos.context import DemonstratorContext, Subtask, drift, jitter, lean, make_subtask, sometimes, vary
 from ocbench_data.demos.plan import PASS, SHUT, STOP, WAIT, begin_plan, go, retreat
 from ocbench_data.demos.resuming import resume_approach
-from ocbench_data.sim.geometry import at_height, blended, downwards, lifted, yaw_of
-from ocbench_data.sim.rng import chance, either_sign, has
-from ocbench_data.sim.state import closure
+from ocbench_data.sim.bitsets import contains
+from ocbench_data.sim.geometry import at_height, downward_rotation, interpolate_rotation, lifted, yaw_of
+from ocbench_data.sim.rng import bernoulli, random_sign
+from ocbench_data.sim.state import gripper_closure
 
 
 def button_target(subtask: np.void) -> dict[str, object]:
@@ -39,27 +40,31 @@ def press(ctx: wp.ref[DemonstratorContext], resting_closure: float) -> None:
     aim = top + drift(ctx, 0.0015)
     yaw = jitter(ctx, 0.08)
     if sometimes(ctx, 0.3):
-        yaw += either_sign(ctx.rng) * wp.half_pi
+        yaw += random_sign(ctx.rng) * wp.half_pi
     tilt = lean(ctx, 0.015)
-    rotation = downwards(yaw, tilt)
+    rotation = downward_rotation(yaw, tilt)
     above = lifted(aim, vary(ctx, 0.05, 0.08))
 
     begin_plan(ctx, resting_closure)
-    if chance(ctx.rng, 0.5 * wp.min(ctx.params.variety, 1.0)):
+    if bernoulli(ctx.rng, 0.5 * wp.min(ctx.params.variety, 1.0)):
         share = vary(ctx, 0.35, 0.65)
         detour = wp.lerp(ctx.gripper.p, above, share) + drift(ctx, 0.015)
         detour = at_height(detour, wp.max(detour[2], aim[2] + vary(ctx, 0.08, 0.12)))
-        turning = downwards(yaw_of(blended(ctx.gripper.q, rotation, share)), tilt * share + lean(ctx, 0.02))
+        turning = downward_rotation(
+            yaw_of(interpolate_rotation(ctx.gripper.q, rotation, share)), tilt * share + lean(ctx, 0.02)
+        )
         go(ctx, 0.5, detour, turning, resting_closure, PASS)
     hover = go(ctx, 0.5 + 4.0 * wp.length(above - ctx.gripper.p), above, rotation, SHUT, WAIT | STOP)
     bottom = lifted(aim, -vary(ctx, 0.024, 0.026))
-    push = go(ctx, vary(ctx, 0.7, 0.9), bottom, downwards(yaw + jitter(ctx, 0.01), tilt), SHUT, STOP)
-    risen = downwards(yaw + jitter(ctx, 0.015), 0.7 * tilt + lean(ctx, 0.01))
+    push = go(ctx, vary(ctx, 0.7, 0.9), bottom, downward_rotation(yaw + jitter(ctx, 0.01), tilt), SHUT, STOP)
+    risen = downward_rotation(yaw + jitter(ctx, 0.015), 0.7 * tilt + lean(ctx, 0.01))
     go(ctx, vary(ctx, 0.7, 0.9), above + drift(ctx, 0.001), risen, SHUT, STOP)
     retreat(ctx, vary(ctx, 1.1, 1.4), resting_closure, 0.1)
 
     if ctx.params.resuming:
-        ready = closure(ctx.state, ctx.w) > 0.9 and not has(ctx.state.marks[ctx.w], ctx.memory.subtask.item)
+        ready = gripper_closure(ctx.state, ctx.w) > 0.9 and not contains(
+            ctx.state.marks[ctx.w], ctx.memory.subtask.item
+        )
         resume_approach(
             ctx, wp.vec3i(hover, push, wp.where(ready, push, hover)), lifted(top, -0.025), ready, 0.008, top[2] + 0.035
         )

@@ -15,19 +15,20 @@ from ocbench_data.demos.towers import (
     next_storey,
 )
 from ocbench_data.families.block.scene import AREA_HIGH, AREA_LOW, STACK, WALL, goal_of
-from ocbench_data.sim.geometry import at_height, ground_distance, lifted
-from ocbench_data.sim.rng import chance, has, inside, one_of, shuffled, uniform
+from ocbench_data.sim.bitsets import contains
+from ocbench_data.sim.geometry import at_height, horizontal_distance, lifted
+from ocbench_data.sim.rng import bernoulli, random_member, random_permutation, uniform, uniform_in_box
 from ocbench_data.tasks.cubes import HALF_EDGE, SPACING, is_clear_of
 
 
 @wp.func
 def intend(ctx: wp.ref[DemonstratorContext]) -> None:
-    ctx.memory.order = shuffled(
+    ctx.memory.order = random_permutation(
         ctx.rng, wp.where(ctx.setup.number == WALL, 0, ctx.setup.size)
     )  # a wall starts at the bottom
     if ctx.setup.number == STACK:
-        ctx.memory.site = inside(ctx.rng, AREA_LOW, AREA_HIGH)
-        if chance(ctx.rng, 0.2):
+        ctx.memory.site = uniform_in_box(ctx.rng, AREA_LOW, AREA_HIGH)
+        if bernoulli(ctx.rng, 0.2):
             ctx.memory.site = at_height(cube_at(ctx, ctx.memory.order[0]), HALF_EDGE)
         adopt_tower(ctx)
 
@@ -38,7 +39,7 @@ def uncovered_cubes(ctx: wp.ref[DemonstratorContext]) -> int:
     for cube in range(ctx.setup.size):
         for other in range(ctx.setup.size):
             offset = cube_at(ctx, other) - cube_at(ctx, cube)
-            if offset[2] > 0.0 and ground_distance(offset, wp.vec3()) < HALF_EDGE:
+            if offset[2] > 0.0 and horizontal_distance(offset, wp.vec3()) < HALF_EDGE:
                 cubes = cubes & ~(1 << cube)
     return cubes
 
@@ -48,10 +49,10 @@ def free_spot(ctx: wp.ref[DemonstratorContext]) -> wp.vec3:
     """A place on the table that is apart from every block and every goal."""
     spot = wp.vec3()
     for _ in range(100):
-        spot = inside(ctx.rng, AREA_LOW, AREA_HIGH)
+        spot = uniform_in_box(ctx.rng, AREA_LOW, AREA_HIGH)
         free = is_clear_of(ctx.state, ctx.w, spot, (1 << ctx.setup.size) - 1)
         for cube in range(ctx.setup.size):
-            free = free and ground_distance(spot, goal_of(ctx.setup, cube)) >= SPACING
+            free = free and horizontal_distance(spot, goal_of(ctx.setup, cube)) >= SPACING
         if free:
             break
     return spot
@@ -72,11 +73,11 @@ def next_placement(ctx: wp.ref[DemonstratorContext]) -> Subtask:
     spot = free_spot(ctx)
     for other in range(ctx.setup.size):
         offset = cube_at(ctx, other) - goal
-        in_the_way = ground_distance(offset, wp.vec3()) < HALF_EDGE and wp.abs(offset[2]) < HALF_EDGE
+        in_the_way = horizontal_distance(offset, wp.vec3()) < HALF_EDGE and wp.abs(offset[2]) < HALF_EDGE
         if (
             other != cube
             and in_the_way
-            and has(uncovered_cubes(ctx), other)
+            and contains(uncovered_cubes(ctx), other)
             and not is_at(ctx, other, goal_of(ctx.setup, other))
         ):
             return make_subtask(CUBE, wp.where(held >= 0, held, other), spot, uniform(ctx.rng, 0.0, wp.tau))
@@ -87,10 +88,10 @@ def next_placement(ctx: wp.ref[DemonstratorContext]) -> Subtask:
 def blunder(ctx: wp.ref[DemonstratorContext]) -> Subtask:
     """Any block that can be lifted, onto another or to anywhere."""
     cubes = uncovered_cubes(ctx)
-    cube = one_of(ctx.rng, cubes)
-    base = one_of(ctx.rng, cubes & ~(1 << cube))
-    place = inside(ctx.rng, AREA_LOW, AREA_HIGH)
-    if base >= 0 and chance(ctx.rng, 0.5):
+    cube = random_member(ctx.rng, cubes)
+    base = random_member(ctx.rng, cubes & ~(1 << cube))
+    place = uniform_in_box(ctx.rng, AREA_LOW, AREA_HIGH)
+    if base >= 0 and bernoulli(ctx.rng, 0.5):
         place = lifted(cube_at(ctx, base), 2.0 * HALF_EDGE)
     return mistaken(make_subtask(CUBE, cube, place, uniform(ctx.rng, 0.0, wp.tau)))
 

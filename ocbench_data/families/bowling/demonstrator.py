@@ -8,15 +8,15 @@ from ocbench_data.demos.strategy import Strategy, SubtaskKind, never
 from ocbench_data.families.bowling.scene import BALL, HEAD_PIN, ball_velocity
 from ocbench_data.sim.geometry import (
     at_height,
-    downwards,
-    ground_distance,
-    heading,
-    leftwards,
-    shortened,
-    wrapped,
+    clamp_length,
+    downward_rotation,
+    heading_vector,
+    horizontal_distance,
+    left_of,
+    wrap_angle,
     yaw_of,
 )
-from ocbench_data.sim.state import body_position, closure
+from ocbench_data.sim.state import body_position, gripper_closure
 
 POSITION, LOWER, CREEP, PUSH, WATCH = range(5)
 """The phases, kept in `mind.leg`. `mind.clock` counts the steps of the present one."""
@@ -67,12 +67,12 @@ def choose(ctx: wp.ref[DemonstratorContext]) -> Subtask:
 
 @wp.func
 def forwards(push: Subtask) -> wp.vec3:
-    return heading(wp.half_pi - push.details[ANGLE])
+    return heading_vector(wp.half_pi - push.details[ANGLE])
 
 
 @wp.func
 def starting_spot(push: Subtask) -> wp.vec3:
-    spot = push.position - forwards(push) * push.details[BEHIND] + leftwards(forwards(push)) * push.details[ASIDE]
+    spot = push.position - forwards(push) * push.details[BEHIND] + left_of(forwards(push)) * push.details[ASIDE]
     return at_height(spot, push.details[HEIGHT])
 
 
@@ -86,7 +86,7 @@ def plan(ctx: wp.ref[DemonstratorContext]) -> None:
     if not ctx.params.resuming:
         return
     gap = wp.dot(push.position - pinch, forwards(push))
-    in_lane = wp.abs(wp.dot(push.position - pinch, leftwards(forwards(push)))) < 0.05
+    in_lane = wp.abs(wp.dot(push.position - pinch, left_of(forwards(push)))) < 0.05
     if push.position[1] > LAST_LINE or (pinch[1] >= LAST_LINE - 0.001 and ball_velocity(ctx.state, ctx.w)[1] > 0.1):
         ctx.memory.leg = WATCH
     elif pinch[2] < push.details[HEIGHT] + 0.012 and gap > 0.0 and in_lane:
@@ -95,8 +95,8 @@ def plan(ctx: wp.ref[DemonstratorContext]) -> None:
             ctx.memory.leg == PUSH, push.details[RAMP] * (0.3 + 2.0 * ball_velocity(ctx.state, ctx.w)[1]), 0.0
         )
     elif (
-        ground_distance(pinch, starting_spot(push)) < 0.02
-        and wp.abs(wrapped(push.yaw - yaw_of(ctx.gripper.q), wp.tau)) < 0.15
+        horizontal_distance(pinch, starting_spot(push)) < 0.02
+        and wp.abs(wrap_angle(push.yaw - yaw_of(ctx.gripper.q), wp.tau)) < 0.15
     ):
         ctx.memory.leg = LOWER
 
@@ -113,9 +113,11 @@ def control(ctx: wp.ref[DemonstratorContext]) -> Aim:
     ctx.memory.clock += 1.0
     if phase <= LOWER:
         gap = at_height(starting_spot(push), wp.where(phase == POSITION, 0.18, details[HEIGHT])) - pinch
-        offset = shortened(gap, wp.where(phase == POSITION, 0.018, 0.012))
-        turned = wp.abs(wrapped(push.yaw - yaw_of(ctx.gripper.q), wp.tau)) <= 0.08
-        done = wp.length(gap) <= 0.012 and turned and wp.abs(closure(ctx.state, ctx.w) - details[CLOSURE]) <= 0.08
+        offset = clamp_length(gap, wp.where(phase == POSITION, 0.018, 0.012))
+        turned = wp.abs(wrap_angle(push.yaw - yaw_of(ctx.gripper.q), wp.tau)) <= 0.08
+        done = (
+            wp.length(gap) <= 0.012 and turned and wp.abs(gripper_closure(ctx.state, ctx.w) - details[CLOSURE]) <= 0.08
+        )
     elif phase == CREEP:
         offset = forwards(push) * 0.014
         done = ctx.memory.clock >= 25.0
@@ -130,7 +132,7 @@ def control(ctx: wp.ref[DemonstratorContext]) -> Aim:
         ctx.memory.clock = 0.0
     position = pinch + offset
     position[1] = wp.min(position[1], LAST_LINE)
-    return Aim(position, downwards(push.yaw, tilt), details[CLOSURE])
+    return Aim(position, downward_rotation(push.yaw, tilt), details[CLOSURE])
 
 
 STRATEGY = Strategy((SubtaskKind("bowling", _target),), choose=choose, plan=plan, achieved=never, control=control)

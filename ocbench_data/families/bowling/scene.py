@@ -8,7 +8,7 @@ import warp as wp
 
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.geometry import UP, within_box
-from ocbench_data.sim.rng import Rng, size_of
+from ocbench_data.sim.rng import Rng
 from ocbench_data.sim.robot import ROBOT_DOFS
 from ocbench_data.sim.scene import Geom, Layer, add_shape, set_inertia
 from ocbench_data.sim.state import State, body_position, body_rotation, place_body, read3, write3
@@ -83,13 +83,13 @@ def mark_fallen(setup: Setup, state: State, w: int) -> None:
 
 @wp.func
 def judge(setup: Setup, state: State, w: int) -> Verdict:
-    before = size_of(state.marks[w])
+    before = wp.bit_count(state.marks[w])
     mark_fallen(setup, state, w)
     outcome = wp.where(state.step[w] >= setup.step_limit, int(Outcome.COMPLETE), int(Outcome.RUNNING))
     for body in range(setup.size + 1):
         if not within_box(body_position(state, w, body), wp.vec3(-1.2, -1.2, -0.18), wp.vec3(1.2, 1.2, 0.65)):
             outcome = int(Outcome.UNHEALTHY)
-    return Verdict(outcome, 0.1 * float(size_of(state.marks[w]) - before))
+    return Verdict(outcome, 0.1 * float(wp.bit_count(state.marks[w]) - before))
 
 
 @wp.func

@@ -31,9 +31,17 @@ from ocbench_data.families.chamber.scene import (
     WINDOW,
     goal_kind,
 )
-from ocbench_data.sim.geometry import at_height, wrapped, yaw_of
-from ocbench_data.sim.rng import chance, has, inside, one_of, shuffled, spread, uniform
-from ocbench_data.sim.state import closure
+from ocbench_data.sim.bitsets import contains
+from ocbench_data.sim.geometry import at_height, wrap_angle, yaw_of
+from ocbench_data.sim.rng import (
+    bernoulli,
+    random_member,
+    random_permutation,
+    uniform,
+    uniform_in_box,
+    uniform_symmetric,
+)
+from ocbench_data.sim.state import gripper_closure
 from ocbench_data.tasks.buttons import AIM_HEIGHT
 from ocbench_data.tasks.cubes import HALF_EDGE, TOLERANCE
 
@@ -56,7 +64,9 @@ def slide_of(ctx: wp.ref[DemonstratorContext], slider: int) -> float:
 @wp.func
 def grasp_point(ctx: wp.ref[DemonstratorContext], slider: int, slide: float) -> wp.vec3:
     """The drawer's is 0.02 off its bar. Fresh plans would chase that offset, so they move in as the jaws close."""
-    inwards = 0.02 * wp.min(closure(ctx.state, ctx.w) / 0.5, 1.0) * float(ctx.params.resuming and slider == DRAWER)
+    inwards = (
+        0.02 * wp.min(gripper_closure(ctx.state, ctx.w) / 0.5, 1.0) * float(ctx.params.resuming and slider == DRAWER)
+    )
     return chamber.handle_at(ctx.state, ctx.w, slider, slide + inwards)
 
 
@@ -83,7 +93,7 @@ def stowed(ctx: wp.ref[DemonstratorContext]) -> int:
 
 @wp.func
 def floor_spot(ctx: wp.ref[DemonstratorContext]) -> wp.vec3:
-    return chamber.floor_corner(ctx.state, ctx.w, inside(ctx.rng, FLOOR_LOW, FLOOR_HIGH))
+    return chamber.floor_corner(ctx.state, ctx.w, uniform_in_box(ctx.rng, FLOOR_LOW, FLOOR_HIGH))
 
 
 @wp.func
@@ -116,7 +126,7 @@ def place_and_lock(ctx: wp.ref[DemonstratorContext], slider: int) -> Subtask:
 def next_to_stow(ctx: wp.ref[DemonstratorContext]) -> Subtask:
     cube = held_cube(ctx)
     for rank in range(ctx.setup.size):
-        if cube < 0 and not has(stowed(ctx), ctx.memory.order[rank]):
+        if cube < 0 and not contains(stowed(ctx), ctx.memory.order[rank]):
             cube = ctx.memory.order[rank]
     if cube < 0:
         return no_subtask()
@@ -133,7 +143,9 @@ def drawer_strand(ctx: wp.ref[DemonstratorContext]) -> Subtask:
         subtask = next_storey(ctx)
     if subtask.kind == NOTHING:
         return place_and_lock(ctx, DRAWER)
-    if (subtask.kind == DROP_IN or has(stowed(ctx), subtask.item)) and not is_slid(ctx, DRAWER, FULLY_OPEN[DRAWER]):
+    if (subtask.kind == DROP_IN or contains(stowed(ctx), subtask.item)) and not is_slid(
+        ctx, DRAWER, FULLY_OPEN[DRAWER]
+    ):
         return slide_to(ctx, DRAWER, FULLY_OPEN[DRAWER])
     return subtask
 
@@ -145,7 +157,7 @@ def blunder(ctx: wp.ref[DemonstratorContext]) -> Subtask:
     can_scatter = goal_kind(ctx.setup) == STOW and not cubes_are_done
     can_put_back = goal_kind(ctx.setup) == UNPACK and cubes_are_done and is_slid(ctx, DRAWER, FULLY_OPEN[DRAWER])
     options = 3 | int(not is_locked(ctx, DRAWER)) << 2 | int(not is_locked(ctx, WINDOW)) << 3
-    option = one_of(ctx.rng, options | int(can_scatter or can_put_back) << 4)
+    option = random_member(ctx.rng, options | int(can_scatter or can_put_back) << 4)
     if option < 2:
         return toggle(ctx, option)
     if option < 4:
@@ -155,14 +167,16 @@ def blunder(ctx: wp.ref[DemonstratorContext]) -> Subtask:
         )
     if can_scatter:
         cubes = wp.where(stowed(ctx) != 0, stowed(ctx), (1 << ctx.setup.size) - 1)
-        return make_subtask(CUBE, one_of(ctx.rng, cubes), floor_spot(ctx), 0.0)
-    spot = chamber.drawer_spot(ctx.setup, ctx.state, ctx.w, spread(ctx.rng, 0.06), uniform(ctx.rng, 0.16, 0.18))
+        return make_subtask(CUBE, random_member(ctx.rng, cubes), floor_spot(ctx), 0.0)
+    spot = chamber.drawer_spot(
+        ctx.setup, ctx.state, ctx.w, uniform_symmetric(ctx.rng, 0.06), uniform(ctx.rng, 0.16, 0.18)
+    )
     return make_subtask(CUBE, 0, spot, 0.0)
 
 
 @wp.func
 def intend(ctx: wp.ref[DemonstratorContext]) -> None:
-    ctx.memory.order = shuffled(ctx.rng, ctx.setup.size)
+    ctx.memory.order = random_permutation(ctx.rng, ctx.setup.size)
     ctx.memory.site = floor_spot(ctx)
     if goal_kind(ctx.setup) == UNPACK:
         for rank in range(ctx.setup.size):
@@ -176,7 +190,7 @@ def intend(ctx: wp.ref[DemonstratorContext]) -> None:
 
 @wp.func
 def choose(ctx: wp.ref[DemonstratorContext]) -> Subtask:
-    prefers_window = chance(ctx.rng, 0.5)
+    prefers_window = bernoulli(ctx.rng, 0.5)
     if errs(ctx):
         return mistaken(blunder(ctx))
     window = place_and_lock(ctx, WINDOW)
@@ -196,8 +210,8 @@ def plan(ctx: wp.ref[DemonstratorContext]) -> None:
         press(ctx, OPEN)
     elif kind < BUTTON:
         # Jaws that open along the slide land on the cabinet. Without a memory of having failed, avoid that.
-        cramped = ctx.params.resuming and has(stowed(ctx), ctx.memory.subtask.item)
-        twist = wrapped(wp.half_pi - yaw_of(ctx.gripper.q), wp.pi) * float(cramped)
+        cramped = ctx.params.resuming and contains(stowed(ctx), ctx.memory.subtask.item)
+        twist = wrap_angle(wp.half_pi - yaw_of(ctx.gripper.q), wp.pi) * float(cramped)
         pick_and_place(ctx, 0.09 * float(kind == DROP_IN), twist)
         ctx.memory.linger = 0.5 * float(kind == DROP_IN)
     else:
@@ -217,7 +231,7 @@ def achieved(ctx: wp.ref[DemonstratorContext]) -> bool:
     if subtask.kind == CUBE:
         return is_at(ctx, subtask.item, subtask.position)
     if subtask.kind == DROP_IN:
-        return has(stowed(ctx), subtask.item)
+        return contains(stowed(ctx), subtask.item)
     if subtask.kind == BUTTON:
         return is_flipped(ctx)
     return wp.abs(slide_of(ctx, subtask.item) - subtask.details[0]) <= TOLERANCE

@@ -7,10 +7,11 @@ import mujoco
 import warp as wp
 
 from ocbench_data.families.chamber import furniture
-from ocbench_data.sim.geometry import at_height, turned
-from ocbench_data.sim.rng import Rng, below, chance, either_sign, has, shuffled, spread, uniform
+from ocbench_data.sim.bitsets import contains
+from ocbench_data.sim.geometry import at_height, yaw_rotation
+from ocbench_data.sim.rng import Rng, bernoulli, randint, random_permutation, random_sign, uniform, uniform_symmetric
 from ocbench_data.sim.robot import ROBOT_DOFS
-from ocbench_data.sim.state import State, body_address, body_position, place_body, place_furniture, read3, write3
+from ocbench_data.sim.state import State, body_address, body_position, place_body, place_mocap, read3, write3
 from ocbench_data.tasks.buttons import ORIGIN_HEIGHT, PLUNGER, add_button, new_presses, show_plunger
 from ocbench_data.tasks.cubes import (
     CUBE_ENTRIES,
@@ -90,14 +91,14 @@ def frame_yaw(state: State, w: int, slider: int) -> float:
 
 @wp.func
 def slide_axis(state: State, w: int, slider: int) -> wp.vec3:
-    return wp.quat_rotate(turned(frame_yaw(state, w, slider)), SLIDE_AXES[slider])
+    return wp.quat_rotate(yaw_rotation(frame_yaw(state, w, slider)), SLIDE_AXES[slider])
 
 
 @wp.func
 def handle_at(state: State, w: int, slider: int, slide: float) -> wp.vec3:
     """The grasp point when the slider stands at `slide`."""
     local = GRASP_POINTS[slider] + SLIDE_AXES[slider] * slide
-    return origin_of(state, w, 2 + slider) + wp.quat_rotate(turned(frame_yaw(state, w, slider)), local)
+    return origin_of(state, w, 2 + slider) + wp.quat_rotate(yaw_rotation(frame_yaw(state, w, slider)), local)
 
 
 @wp.func
@@ -136,18 +137,18 @@ def draw_places(setup: Setup, rng: Rng) -> wp.vec2i:
     if setup.size == 1:
         return wp.vec2i(int(goal_kind(setup) == UNPACK), 0)
     if goal_kind(setup) == STOW:
-        return wp.vec2i(0, 1 + below(rng, 2))
+        return wp.vec2i(0, 1 + randint(rng, 2))
     if setup.size == 2:
-        inside = 1 + below(rng, 2)
+        inside = 1 + randint(rng, 2)
         return wp.vec2i(inside, 2 - inside)
-    draw = below(rng, 5)
+    draw = randint(rng, 5)
     return wp.vec2i(1 + draw // 3, draw % 3)
 
 
 @wp.func
 def start_cubes(setup: Setup, state: State, w: int, rng: Rng) -> None:
     places = draw_places(setup, rng)
-    order = shuffled(rng, setup.size)
+    order = random_permutation(rng, setup.size)
     cabinet = origin_of(state, w, 2)
     on_floor = int(0)
     for rank in range(setup.size):
@@ -160,7 +161,7 @@ def start_cubes(setup: Setup, state: State, w: int, rng: Rng) -> None:
         inside = rank < places[0]
         across = covering(setup, rng, -0.06, 0.06)
         if places[int(not inside)] == 2:
-            across = 0.1 * float(rank % 2) - 0.05 + spread(rng, 0.005)
+            across = 0.1 * float(rank % 2) - 0.05 + uniform_symmetric(rng, 0.005)
         spot = drawer_spot(setup, state, w, across, uniform(rng, 0.16, 0.18))
         if not inside:
             spot = wp.vec3(spot[0], cabinet[1] + uniform(rng, 0.07, 0.10) * side(state, w), 0.192)
@@ -170,7 +171,7 @@ def start_cubes(setup: Setup, state: State, w: int, rng: Rng) -> None:
 @wp.func
 def start(setup: Setup, state: State, w: int, rng: Rng) -> None:
     layout = state.dynamics_info[w]
-    y = either_sign(rng)
+    y = random_sign(rng)
     layout[MIRRORED] = float(y < 0.0)
     write3(layout, ORIGINS, wp.vec3(0.58, -0.05 * y, ORIGIN_HEIGHT))
     write3(layout, ORIGINS + 3, wp.vec3(0.58, 0.05 * y, ORIGIN_HEIGHT))
@@ -181,7 +182,7 @@ def start(setup: Setup, state: State, w: int, rng: Rng) -> None:
     state.qpos[w, body_address(setup.size) + 2 + DRAWER] = covering(setup, rng, -0.06, 0.0)
     state.qpos[w, body_address(setup.size) + 2 + WINDOW] = covering(setup, rng, 0.0, 0.2)
     state.button_states[w, DRAWER] = LOCKED
-    state.button_states[w, WINDOW] = wp.where(chance(rng, 0.5), LOCKED, UNLOCKED)
+    state.button_states[w, WINDOW] = wp.where(bernoulli(rng, 0.5), LOCKED, UNLOCKED)
     start_cubes(setup, state, w, rng)
 
 
@@ -197,8 +198,8 @@ def set_lock(setup: Setup, state: State, w: int, slider: int) -> None:
 def arrange(setup: Setup, state: State, w: int) -> None:
     new_presses(state, w, body_address(setup.size))  # a plunger that starts down has not been pressed
     for slider in range(2):
-        place_furniture(state, w, slider, origin_of(state, w, slider), 0.0)
-        place_furniture(state, w, 2 + slider, origin_of(state, w, 2 + slider), frame_yaw(state, w, slider))
+        place_mocap(state, w, slider, origin_of(state, w, slider), 0.0)
+        place_mocap(state, w, 2 + slider, origin_of(state, w, 2 + slider), frame_yaw(state, w, slider))
         set_lock(setup, state, w, slider)
 
 
@@ -207,7 +208,7 @@ def judge(setup: Setup, state: State, w: int) -> Verdict:
     presses = new_presses(state, w, body_address(setup.size))
     solved = cubes_are_done(setup, state, w)
     for slider in range(2):
-        if has(presses, slider):
+        if contains(presses, slider):
             state.button_states[w, slider] = 1 - state.button_states[w, slider]
             set_lock(setup, state, w, slider)
         solved = solved and slider_is_placed(setup, state, w, slider) and state.button_states[w, slider] == LOCKED

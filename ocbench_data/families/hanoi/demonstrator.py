@@ -7,8 +7,8 @@ from ocbench_data.demos.context import DemonstratorContext, Subtask, errs, held_
 from ocbench_data.demos.strategy import Strategy, SubtaskKind
 from ocbench_data.families.hanoi.move_disk import GRIP_RADIUS, move_disk
 from ocbench_data.families.hanoi.scene import NEAR, aligned_yaw, level_height, nearest_peg, peg_position
-from ocbench_data.sim.geometry import at_height, ground_distance
-from ocbench_data.sim.rng import below, one_of
+from ocbench_data.sim.geometry import at_height, horizontal_distance
+from ocbench_data.sim.rng import randint, random_member
 from ocbench_data.sim.state import body_position
 
 
@@ -48,7 +48,7 @@ def solve(ctx: wp.ref[DemonstratorContext], goal: int) -> wp.vec3i:
 
 @wp.func
 def intend(ctx: wp.ref[DemonstratorContext]) -> None:
-    ctx.memory.goal = 2 * below(ctx.rng, 2)
+    ctx.memory.goal = 2 * randint(ctx.rng, 2)
     if solve(ctx, 2 - ctx.memory.goal)[2] < solve(ctx, ctx.memory.goal)[2]:
         ctx.memory.goal = 2 - ctx.memory.goal
 
@@ -75,7 +75,7 @@ def choose(ctx: wp.ref[DemonstratorContext]) -> Subtask:
             disk = top_disk(ctx, option // 3)
             if disk >= 0 and option // 3 != option % 3 and not (disk == best[0] and option % 3 == best[1]):
                 moves = moves | (1 << option)
-        choice = one_of(ctx.rng, moves)
+        choice = random_member(ctx.rng, moves)
         return mistaken(move(ctx, top_disk(ctx, choice // 3), choice % 3))
     return move(ctx, best[0], best[1])
 
@@ -84,7 +84,7 @@ def choose(ctx: wp.ref[DemonstratorContext]) -> Subtask:
 def achieved(ctx: wp.ref[DemonstratorContext]) -> bool:
     position = body_position(ctx.state, ctx.w, ctx.memory.subtask.item)
     place = ctx.memory.subtask.position
-    return ground_distance(position, place) <= NEAR and wp.abs(position[2] - place[2]) <= 0.03
+    return horizontal_distance(position, place) <= NEAR and wp.abs(position[2] - place[2]) <= 0.03
 
 
 @wp.func

@@ -8,17 +8,17 @@ from ocbench_data.demos.resuming import resume_approach
 from ocbench_data.families.hanoi.scene import HALF_HOLE, PEG_HEIGHT, half_length, nearest_peg, peg_position
 from ocbench_data.sim.geometry import (
     at_height,
-    downwards,
-    ground_distance,
-    heading,
-    leftwards,
+    downward_rotation,
+    heading_vector,
+    horizontal_distance,
+    left_of,
     lifted,
-    turned,
-    wrapped,
+    wrap_angle,
     yaw_of,
+    yaw_rotation,
 )
-from ocbench_data.sim.rng import below, either_sign
-from ocbench_data.sim.state import body_position, body_rotation, closure
+from ocbench_data.sim.rng import randint, random_sign
+from ocbench_data.sim.state import body_position, body_rotation, gripper_closure
 
 TRAVEL_HEIGHT, CLEARING_HEIGHT = 0.288, 0.229
 """Of the pinch point: while carrying, and with a held disk just above the pegs [m]."""
@@ -28,19 +28,19 @@ GRIP_RADIUS = 0.1
 
 @wp.func
 def carry(ctx: wp.ref[DemonstratorContext], start: wp.vec3, end: wp.vec3, yaw: float, turn: float) -> None:
-    legs = 2 + below(ctx.rng, 2)
+    legs = 2 + randint(ctx.rng, 2)
     for leg in range(1, legs):
         share = float(leg) / float(legs) + jitter(ctx, 0.08)
-        position = lifted(wp.lerp(start, end, share) + leftwards(end - start) * jitter(ctx, 0.05), vary(ctx, 0.0, 0.04))
+        position = lifted(wp.lerp(start, end, share) + left_of(end - start) * jitter(ctx, 0.05), vary(ctx, 0.0, 0.04))
         go(
             ctx,
             2.0 / float(legs),
             position,
-            downwards(yaw + turn * share + jitter(ctx, 0.1), lean(ctx, 0.03)),
+            downward_rotation(yaw + turn * share + jitter(ctx, 0.1), lean(ctx, 0.03)),
             SHUT,
             PASS,
         )
-    go(ctx, 2.0 / float(legs), end, downwards(yaw + turn, wp.vec2()), SHUT, WAIT)
+    go(ctx, 2.0 / float(legs), end, downward_rotation(yaw + turn, wp.vec2()), SHUT, WAIT)
 
 
 @wp.func
@@ -50,28 +50,28 @@ def move_disk(ctx: wp.ref[DemonstratorContext]) -> None:
     pinch = ctx.gripper.p
     centre = body_position(ctx.state, ctx.w, subtask.item)
     disk_yaw = yaw_of(body_rotation(ctx.state, ctx.w, subtask.item))
-    lengthwise = heading(disk_yaw + wp.half_pi)
-    end = either_sign(ctx.rng)
+    lengthwise = heading_vector(disk_yaw + wp.half_pi)
+    end = random_sign(ctx.rng)
     if ctx.params.resuming:
         end = wp.sign(wp.dot(pinch - centre, lengthwise))
     offset = lifted(lengthwise * end * wp.lerp(HALF_HOLE, half_length(subtask.item), vary(ctx, 0.70, 0.85)), 0.016)
-    askew = wrapped(disk_yaw + wp.half_pi - yaw_of(ctx.gripper.q), wp.pi)
+    askew = wrap_angle(disk_yaw + wp.half_pi - yaw_of(ctx.gripper.q), wp.pi)
     yaw = yaw_of(ctx.gripper.q) + askew
     held = ctx.params.resuming and grips(ctx, centre, GRIP_RADIUS)
     if held:
         offset = pinch - centre
         yaw = yaw_of(ctx.gripper.q)
-    turn = wrapped(subtask.yaw - disk_yaw, wp.tau)
+    turn = wrap_angle(subtask.yaw - disk_yaw, wp.tau)
     grasp = centre + offset
     source = peg_position(ctx.state, ctx.w, nearest_peg(ctx.state, ctx.w, subtask.item))
     lift = wp.where(held, source + offset, grasp)
-    rest = subtask.position + wp.quat_rotate(turned(turn), offset + lengthwise * slip(ctx, 0.007))
+    rest = subtask.position + wp.quat_rotate(yaw_rotation(turn), offset + lengthwise * slip(ctx, 0.007))
     release = at_height(rest, vary(ctx, rest[2], PEG_HEIGHT))
     top = wp.max(grasp[2], rest[2]) * float(not held)  # only a disk stuck high up raises these two
     travel = wp.max(TRAVEL_HEIGHT, top + 0.08)
     clear = wp.max(CLEARING_HEIGHT, top + 0.06)
-    before = downwards(yaw + jitter(ctx, 0.02), wp.vec2())
-    after = downwards(yaw + turn, wp.vec2())
+    before = downward_rotation(yaw + jitter(ctx, 0.02), wp.vec2())
+    after = downward_rotation(yaw + turn, wp.vec2())
 
     begin_plan(ctx, wp.where(held, SHUT, OPEN))
     go(ctx, 0.8, at_height(pinch, travel), ctx.gripper.q, OPEN, PASS)
@@ -89,8 +89,8 @@ def move_disk(ctx: wp.ref[DemonstratorContext]) -> None:
     go(ctx, 0.8, at_height(rest, clear), after, OPEN, PASS)
     retreat(ctx, 1.0, OPEN, 0.05)
 
-    threading = centre[2] < PEG_HEIGHT + 0.025 and ground_distance(centre, source) < HALF_HOLE
-    if held and threading and ground_distance(source, subtask.position) > HALF_HOLE:
+    threading = centre[2] < PEG_HEIGHT + 0.025 and horizontal_distance(centre, source) < HALF_HOLE
+    if held and threading and horizontal_distance(source, subtask.position) > HALF_HOLE:
         ctx.memory.leg = freed
     elif held:
         low = at_height(rest, PEG_HEIGHT - 0.02)
@@ -99,5 +99,5 @@ def move_disk(ctx: wp.ref[DemonstratorContext]) -> None:
             ctx, wp.vec3i(lined_up, threaded, opened), low, threading or wp.abs(turn) < 0.1, tolerance, clear - 0.015
         )
     elif ctx.params.resuming:
-        ready = wp.abs(askew) < 0.1 and closure(ctx.state, ctx.w) < 0.3
+        ready = wp.abs(askew) < 0.1 and gripper_closure(ctx.state, ctx.w) < 0.3
         resume_approach(ctx, wp.vec3i(hover, descent, closed), grasp, ready, 0.012, PEG_HEIGHT + 0.03)

@@ -3,10 +3,10 @@
 import mujoco
 import warp as wp
 
-from ocbench_data.sim.geometry import UP, at_height, ground_distance, wrapped, yaw_of
+from ocbench_data.sim.geometry import UP, at_height, horizontal_distance, wrap_angle, yaw_of
 from ocbench_data.sim.rng import Rng
 from ocbench_data.sim.scene import Geom, Layer, add_shape
-from ocbench_data.sim.state import State, body_position, body_rotation, place_body, place_furniture, read3, write3
+from ocbench_data.sim.state import State, body_position, body_rotation, place_body, place_mocap, read3, write3
 from ocbench_data.tasks.family import Columns, Family, Setup, Verdict, bodies_are_healthy, covering, sparse_verdict
 from ocbench_data.tasks.observation import POSITION, YAW, numbered, show_position, show_yaw
 from ocbench_data.tasks.registry import Task
@@ -61,12 +61,12 @@ def peg_yaw(state: State, w: int, peg: int) -> float:
 @wp.func
 def aligned_yaw(state: State, w: int, peg: int) -> float:
     """The yaw of a disk that is square to the peg, with its long sides roughly along y."""
-    return wrapped(peg_yaw(state, w, peg), wp.half_pi)
+    return wrap_angle(peg_yaw(state, w, peg), wp.half_pi)
 
 
 @wp.func
 def off_axis(state: State, w: int, disk: int, peg: int) -> float:
-    return ground_distance(body_position(state, w, disk), peg_position(state, w, peg))
+    return horizontal_distance(body_position(state, w, disk), peg_position(state, w, peg))
 
 
 @wp.func
@@ -132,7 +132,7 @@ def start(setup: Setup, state: State, w: int, rng: Rng) -> None:
 @wp.func
 def arrange(setup: Setup, state: State, w: int) -> None:
     for peg in range(state.mocap_pos.shape[1]):
-        place_furniture(state, w, peg, peg_position(state, w, peg), peg_yaw(state, w, peg))
+        place_mocap(state, w, peg, peg_position(state, w, peg), peg_yaw(state, w, peg))
 
 
 @wp.func

@@ -7,8 +7,9 @@ from ocbench_data.demos.plan import SHUT
 from ocbench_data.demos.skills.press import button_target, flip, is_flipped, press
 from ocbench_data.demos.strategy import Strategy, SubtaskKind
 from ocbench_data.families.switch.scene import DARK, button_position, buttons_in, flipped_by, present_buttons
-from ocbench_data.sim.geometry import ground_distance
-from ocbench_data.sim.rng import below, has, one_of, size_of
+from ocbench_data.sim.bitsets import contains
+from ocbench_data.sim.geometry import horizontal_distance
+from ocbench_data.sim.rng import randint, random_member
 from ocbench_data.tasks.buttons import AIM_HEIGHT
 
 Sets = wp.types.vector(25, wp.int32)
@@ -24,12 +25,12 @@ def fewest_presses(side: int, present: int, flips: int) -> int:
     presses = int(0)
     for row in range(side * side + 1):  # reduce each button's effect, and last of all `flips`
         is_button = row < side * side
-        if is_button and not has(present, row):
+        if is_button and not contains(present, row):
             continue
         effect = wp.where(is_button, flipped_by(side, row) & present, flips)
         presses = int(is_button) << row
         for lowest in range(side * side):
-            if has(effect, lowest):
+            if contains(effect, lowest):
                 if effects[lowest] == 0:
                     effects[lowest] = effect
                     causes[lowest] = presses
@@ -43,8 +44,8 @@ def fewest_presses(side: int, present: int, flips: int) -> int:
     for subset in range(1 << idle_count):
         candidate = presses
         for i in range(idle_count):
-            candidate = candidate ^ (idle[i] * int(has(subset, i)))
-        if size_of(candidate) < size_of(best):
+            candidate = candidate ^ (idle[i] * int(contains(subset, i)))
+        if wp.bit_count(candidate) < wp.bit_count(best):
             best = candidate
     return best
 
@@ -56,7 +57,7 @@ def solution(ctx: wp.ref[DemonstratorContext], colour: int) -> int:
 
 @wp.func
 def intend(ctx: wp.ref[DemonstratorContext]) -> None:
-    ctx.memory.goal = below(ctx.rng, 2)
+    ctx.memory.goal = randint(ctx.rng, 2)
     ctx.memory.todo = solution(ctx, ctx.memory.goal)
     ctx.memory.board = buttons_in(ctx.state, ctx.w, DARK)
 
@@ -70,7 +71,7 @@ def update_todo(ctx: wp.ref[DemonstratorContext]) -> None:
     if change == 0:
         return
     for button in range(ctx.setup.size * ctx.setup.size):
-        if has(present, button) and (flipped_by(ctx.setup.size, button) & present) == change:
+        if contains(present, button) and (flipped_by(ctx.setup.size, button) & present) == change:
             ctx.memory.todo = ctx.memory.todo ^ (1 << button)
             return
     ctx.memory.todo = solution(ctx, ctx.memory.goal)
@@ -86,8 +87,8 @@ def nearest_of(ctx: wp.ref[DemonstratorContext], buttons: int) -> int:
     nearest = int(-1)
     least = float(wp.inf)
     for button in range(ctx.setup.size * ctx.setup.size):
-        distance = ground_distance(top_of(ctx, button), ctx.gripper.p)
-        if has(buttons, button) and distance < least:
+        distance = horizontal_distance(top_of(ctx, button), ctx.gripper.p)
+        if contains(buttons, button) and distance < least:
             nearest = button
             least = distance
     return nearest
@@ -96,14 +97,14 @@ def nearest_of(ctx: wp.ref[DemonstratorContext], buttons: int) -> int:
 @wp.func
 def choose(ctx: wp.ref[DemonstratorContext]) -> Subtask:
     update_todo(ctx)
-    button = one_of(ctx.rng, ctx.memory.todo)
+    button = random_member(ctx.rng, ctx.memory.todo)
     if button < 0:
         return no_subtask()
     if ctx.params.forgetful:  # without a memory, only a choice that follows from the state gets carried through
         button = nearest_of(ctx, ctx.memory.todo)
     if errs(ctx):
         present = present_buttons(ctx.state, ctx.w)
-        button = one_of(
+        button = random_member(
             ctx.rng, wp.where(present == ctx.memory.todo, present & ~(1 << button), present & ~ctx.memory.todo)
         )
         return mistaken(flip(ctx, 0, button, top_of(ctx, button)))

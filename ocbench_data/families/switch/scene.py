@@ -6,9 +6,10 @@ Sets of buttons are bit masks. Button `n * row + column` has its row along +x an
 import mujoco
 import warp as wp
 
-from ocbench_data.sim.rng import Rng, below, chance, has, one_of
+from ocbench_data.sim.bitsets import contains
+from ocbench_data.sim.rng import Rng, bernoulli, randint, random_member
 from ocbench_data.sim.robot import ROBOT_DOFS
-from ocbench_data.sim.state import State, place_furniture
+from ocbench_data.sim.state import State, place_mocap
 from ocbench_data.tasks.buttons import ORIGIN_HEIGHT, PLUNGER, add_button, new_presses, show_plunger
 from ocbench_data.tasks.family import MOST_DRAWS, Columns, Family, Setup, Verdict, sparse_verdict
 from ocbench_data.tasks.observation import numbered
@@ -59,10 +60,10 @@ def flipped_by(side: int, button: int) -> int:
 def press(setup: Setup, state: State, w: int, presses: int) -> None:
     flips = int(0)
     for button in range(setup.size * setup.size):
-        if has(presses, button) and state.button_states[w, button] != ABSENT:
+        if contains(presses, button) and state.button_states[w, button] != ABSENT:
             flips = flips ^ flipped_by(setup.size, button)
     for button in range(setup.size * setup.size):
-        if has(flips, button) and state.button_states[w, button] != ABSENT:
+        if contains(flips, button) and state.button_states[w, button] != ABSENT:
             state.button_states[w, button] = 1 - state.button_states[w, button]
 
 
@@ -75,10 +76,10 @@ def is_solved(state: State, w: int) -> bool:
 def draw_gaps(side: int, rng: Rng) -> int:
     """A set of absent buttons, uniform over all sets of at most one (3x3) or two."""
     count = side * side
-    draw = below(rng, 1 + count + wp.where(side > 3, count * (count - 1) // 2, 0))
+    draw = randint(rng, 1 + count + wp.where(side > 3, count * (count - 1) // 2, 0))
     gaps = int(0)
     for _ in range(int(draw > 0) + int(draw > count)):
-        gaps = gaps | (1 << one_of(rng, ((1 << count) - 1) & ~gaps))
+        gaps = gaps | (1 << random_member(rng, ((1 << count) - 1) & ~gaps))
     return gaps
 
 
@@ -88,11 +89,11 @@ def start(setup: Setup, state: State, w: int, rng: Rng) -> None:
     if setup.number == WITH_GAPS:
         gaps = draw_gaps(setup.size, rng)
     for _ in range(MOST_DRAWS):
-        colour = below(rng, 2)
+        colour = randint(rng, 2)
         presses = int(0)
         for button in range(setup.size * setup.size):
-            state.button_states[w, button] = wp.where(has(gaps, button), ABSENT, colour)
-            presses = presses | (int(chance(rng, 0.5)) << button)
+            state.button_states[w, button] = wp.where(contains(gaps, button), ABSENT, colour)
+            presses = presses | (int(bernoulli(rng, 0.5)) << button)
         press(setup, state, w, presses)
         if not is_solved(state, w):
             return
@@ -103,7 +104,7 @@ def arrange(setup: Setup, state: State, w: int) -> None:
     new_presses(state, w, ROBOT_DOFS)  # a plunger that starts down has not been pressed
     for button in range(state.mocap_pos.shape[1]):
         height = wp.where(state.button_states[w, button] == ABSENT, -1.0, ORIGIN_HEIGHT)  # under the table
-        place_furniture(state, w, button, button_position(setup.size, button, height), 0.0)
+        place_mocap(state, w, button, button_position(setup.size, button, height), 0.0)
 
 
 @wp.func
