@@ -1,4 +1,8 @@
-"""Time every interface that users call, each beside its peer or a limit."""
+"""Time every interface that users call, and print the results as Markdown tables.
+
+Each row sets our figure beside another from the same run: a peer such as the authors' package, a limit of the hardware,
+or another checkout of this project. The measurements themselves are in `benchmarks/`, a module for each group.
+"""
 
 import importlib
 import os
@@ -15,6 +19,7 @@ from ocbench_data.errors import UsageError
 
 
 def figure(value: float) -> str:
+    """Format a number with two decimals below 10, one below 100, and otherwise none."""
     return f"{value:,.{sum(value < limit for limit in (10, 100))}f}"
 
 

@@ -1,4 +1,8 @@
-"""Checks against the authors' package: observations, their shard format, paired single steps and paired policies."""
+"""Check our simulator and our importer against the authors' `ocbench` package ("the reference").
+
+There are four checks: that both give the same observation of a state, that the reference's shard files import exactly,
+that one step from the same state agrees (`paired_steps.py`), and that a policy scores the same (`paired_policies.py`).
+"""
 
 import sys
 import tempfile
@@ -17,6 +21,7 @@ from ocbench_data.cli.command import command
 from ocbench_data.tasks.observation import PROPRIOCEPTION
 
 TOLERANCE = 1e-4
+"""The most by which an entry of the two observations of one state may differ."""
 STATE_KEYS = ("qpos", "qvel", "button_states", "dynamics_info")
 STEPS_OF_A_KIND = {"mujoco": 500, "warp": 100}
 """How many steps of each kind are compared. On a CPU the warp back end is slow."""
@@ -37,15 +42,18 @@ class Config:
     policy: tuple[Path, ...] = ()
     """Training runs whose policies are played in both simulators, from the same starts."""
     episodes: int | None = None
-    """For each policy."""
+    """How many episodes each policy plays in each simulator."""
     seed: int = 4
-    """Of the episodes that the single steps come from. The physics was fitted on 0 to 3."""
+    """The seed of the episodes that the single steps come from. The physics was fitted on seeds 0 to 3."""
     recordings: Path | None = None
     """A folder in which to keep what the reference has played, for the next run."""
 
 
 def observation_error(python: Path, demos: Demonstrations) -> float:
-    """The largest difference in any entry but touch, which the reference cannot restore."""
+    """Return the largest difference between our observations and the reference's, over 40 states of an episode.
+
+    The touch entry is left out, because the reference cannot restore it from a state.
+    """
     episode = demos.episode(0)
     steps = np.linspace(0, len(episode["action"]) - 1, 40).astype(int)
     states = [{key: episode[key][step].tolist() for key in STATE_KEYS if key in episode} for step in steps]
@@ -56,6 +64,10 @@ def observation_error(python: Path, demos: Demonstrations) -> float:
 
 
 def shard_imports_exactly(python: Path, demos: Demonstrations, folder: Path, interval: int, compressed: bool) -> bool:
+    """Return whether `ocb-import` and the reference's loader read the same bytes from a shard.
+
+    The shard is written from `demos` in the authors' format, with an observation every `interval` steps.
+    """
     episodes = [demos.episode(index) for index in range(len(demos))]
     arrays = {key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0] if "final." not in key}
     observed = [np.vstack([e["observation.state"][::interval], e["final.observation.state"]]) for e in episodes]
@@ -85,7 +97,7 @@ def shard_imports_exactly(python: Path, demos: Demonstrations, folder: Path, int
 
 
 def check_data(python: Path, tasks: list[str], scratch: Path) -> bool:
-    """Set our stored states in the reference and compare observations; then import shards that its loader accepts."""
+    """Check the observations of each task and four kinds of shard, print the results, and return whether all pass."""
     print_header("Check", "Result")
     passed = []
     for task in tasks:
@@ -101,6 +113,7 @@ def check_data(python: Path, tasks: list[str], scratch: Path) -> bool:
 
 
 def check_steps(config: Config, backend: str, folder: Path) -> bool:
+    """Print the errors of paired single steps on each task, and return whether all are within their limits."""
     passed: list[bool] = []
     for task in matching_tasks(config.tasks or EPISODES):
         steps = recorded_steps(config.reference, task, EPISODES.get(task, 6), config.seed, folder)

@@ -1,4 +1,4 @@
-"""What the tools share."""
+"""Helpers that the tools share: choosing tasks, calling the authors' package, timing, and printing Markdown tables."""
 
 import json
 import os
@@ -18,6 +18,7 @@ ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "LP_NUM_THREA
 
 
 def matching_tasks(patterns: Iterable[str]) -> list[str]:
+    """Return the names of the state-based tasks that match any of the shell-style patterns, such as `block-*`."""
     names = [get_task(task).name for task in list_tasks()]
     if not (matches := [name for pattern in patterns for name in names if fnmatch(name, pattern)]):
         raise UsageError("no task matches: give patterns such as 'block-*'")
@@ -25,7 +26,11 @@ def matching_tasks(patterns: Iterable[str]) -> list[str]:
 
 
 def ask_reference(python: Path, function: str, **arguments: Any) -> Any:
-    """Call a function of `reference_side.py` in the environment that has the authors' package."""
+    """Call a function of `reference_side.py` with another Python, and return its result.
+
+    `python` is the interpreter of an environment that has the authors' `ocbench` package, which the tools call "the
+    reference". The arguments and the result travel as JSON.
+    """
     environment = os.environ | ONE_THREAD | ({"MUJOCO_GL": "osmesa"} if function == "draw" else {})
     script = Path(__file__).with_name("reference_side.py")
     output = subprocess.check_output(
@@ -35,13 +40,18 @@ def ask_reference(python: Path, function: str, **arguments: Any) -> Any:
 
 
 class Cost(NamedTuple):
+    """What running a command took."""
+
     wall: float
+    """Elapsed time [s]."""
     cpu: float
+    """CPU time, including that of the command's workers [s]."""
     output: str
+    """What the command printed to its standard output."""
 
 
 def run_command(name: str, *arguments: object) -> Cost:
-    """Run one of our installed commands. Its CPU time includes its workers'."""
+    """Run one of our installed commands, such as `ocb-gen`, and return what it took."""
     before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     done = subprocess.run([Path(sys.executable).with_name(name), *map(str, arguments)], capture_output=True, text=True)
     wall, after = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -51,7 +61,10 @@ def run_command(name: str, *arguments: object) -> Cost:
 
 
 def rate(work: Callable[[], object], size: int, seconds: float = 3) -> float:
-    """Things per second, when each call handles `size` of them. A first call warms up."""
+    """Return the items per second of wall time that `work` handles, if each call handles `size` items.
+
+    `work` is called once to warm up, and then repeatedly for `seconds`.
+    """
     work()
     began, calls = time.perf_counter(), 0
     while time.perf_counter() - began < seconds:
@@ -61,9 +74,11 @@ def rate(work: Callable[[], object], size: int, seconds: float = 3) -> float:
 
 
 def print_header(*titles: str) -> None:
+    """Print the first two lines of a Markdown table."""
     print_row(titles)
     print_row(["---"] * len(titles))
 
 
 def print_row(cells: Sequence[object]) -> None:
+    """Print a row of a Markdown table, with floats rounded to whole numbers."""
     print("|", " | ".join(f"{cell:,.0f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)

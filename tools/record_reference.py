@@ -7,13 +7,13 @@ import argparse
 from collections import defaultdict
 
 import numpy as np
-from reference_side import make, ocbench
+from reference_side import demonstrator, make
 
 
 def record(task: str, seeds: range) -> dict[str, np.ndarray]:
     """Return the arrays of a shard with one episode for each seed. `observations` includes each episode's last."""
     env, rows = make(task), defaultdict(list)
-    controller = getattr(ocbench.oracles, f"{task.split('-')[0].capitalize()}Controller")(env)
+    controller = demonstrator(task, env)
     for seed in seeds:
         np.random.seed(seed)  # noqa: NPY002 (in case the demonstrator draws from NumPy's global generator)
         observation, info = env.reset(seed=seed)
@@ -34,8 +34,8 @@ def record(task: str, seeds: range) -> dict[str, np.ndarray]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task")
+    parser.add_argument("task", help="a task id, such as block-lite-single-task1")
     parser.add_argument("out", help="the .npz file to write")
-    parser.add_argument("--episodes", type=int, default=2000)
+    parser.add_argument("--episodes", type=int, default=2000, help="how many episodes to record (default: 2000)")
     arguments = parser.parse_args()
     np.savez(arguments.out, **record(arguments.task, range(arguments.episodes)))  # type: ignore[arg-type]

@@ -1,4 +1,9 @@
-"""Drives the authors' `ocbench` package as a black box. It runs in their environment and imports nothing of ours."""
+"""Measurements of the authors' `ocbench` package ("the reference"), made through its public interface alone.
+
+This script runs with the Python that has their package, so it imports nothing of ours. `common.ask_reference` starts it
+with a function's name as the argument and that function's keyword arguments as JSON on standard input. The result is
+printed as JSON.
+"""
 
 import copy
 import itertools
@@ -19,17 +24,19 @@ STATE_KEYS = ("qpos", "qvel", "button_states", "dynamics_info")
 
 
 def make(task: str) -> Any:
+    """Return the reference's Gymnasium environment for a task, on its CPU back end."""
     visual = "visual-" * task.startswith("visual-")
     family, rest = task.removeprefix(visual).split("-", 1)
     return ocbench.make(f"{visual}{family}-cpu-{rest}-v0")
 
 
 def demonstrator(task: str, env: Any) -> Any:
+    """Return the reference's scripted demonstrator for an environment."""
     return getattr(ocbench.oracles, f"{task.split('-')[0].capitalize()}Controller")(env)
 
 
 def demonstrate(env: Any, controller: Any, seed: int, disturbances: Iterable[Any] = ()) -> Iterator[dict[str, Any]]:
-    """Play one episode with its demonstrator, and yield each step's info, with its action and reward added.
+    """Play one episode with the demonstrator, and yield each step's info, with its action and reward added.
 
     The `disturbances`, one for each step, are added to the demonstrator's actions.
     """
@@ -45,7 +52,7 @@ def demonstrate(env: Any, controller: Any, seed: int, disturbances: Iterable[Any
 
 
 def outcomes(task: str, seeds: list[int]) -> list[tuple[float, int]]:
-    """The return and the length of its demonstrator's episode from each seed."""
+    """Return the total reward and the length of the demonstrator's episode from each seed."""
     env = make(task)
     controller = demonstrator(task, env)
     episodes = ([info["reward"] for info in demonstrate(env, controller, seed)] for seed in seeds)
@@ -53,7 +60,7 @@ def outcomes(task: str, seeds: list[int]) -> list[tuple[float, int]]:
 
 
 def record(task: str, seeds: list[int], noise: list[float], hold: int, path: str) -> None:
-    """Save each step of its demonstrator's episodes as an .npz file: the state, the action and the state after it.
+    """Save each step of the demonstrator's episodes as an .npz file: the state, the action and the state after it.
 
     With an odd seed, the actions are disturbed by normal noise of deviation `noise`, redrawn every `hold` steps.
     """
@@ -73,6 +80,7 @@ def record(task: str, seeds: list[int], noise: list[float], hold: int, path: str
 
 
 def per_cpu_second(work: Callable[[], int], seconds: float) -> float:
+    """Call `work` for `seconds` of CPU time, and return the items handled per CPU-second. It returns its own count."""
     began, count = time.process_time(), 0
     while time.process_time() - began < seconds:
         count += work()
@@ -80,7 +88,7 @@ def per_cpu_second(work: Callable[[], int], seconds: float) -> float:
 
 
 def generate(task: str, seconds: float, demonstrate: bool = True) -> float:
-    """Steps per CPU-second of the environment with its demonstrator, or with small random actions."""
+    """Return the environment's steps per CPU-second, with its demonstrator or else with small random actions."""
     env, rng = make(task), np.random.default_rng(0)
     controller = demonstrator(task, env)
     observation, info = env.reset(seed=0)
@@ -99,14 +107,14 @@ def generate(task: str, seconds: float, demonstrate: bool = True) -> float:
 
 
 def draw(task: str, seconds: float) -> float:
-    """Images per CPU-second."""
+    """Return the images that the reference draws per CPU-second."""
     env = make(f"visual-{task}")
     env.reset(seed=0)
     return per_cpu_second(lambda: len(env.unwrapped.compute_observation()), seconds)
 
 
 def observe(task: str, states: list[dict[str, list[float]]]) -> list[list[float]]:
-    """Its observation of each of our states."""
+    """Return the reference's observation of each simulator state."""
     env, observations = make(task), []
     env.reset(seed=0)
     for state in states:
@@ -116,7 +124,7 @@ def observe(task: str, states: list[dict[str, list[float]]]) -> list[list[float]
 
 
 def load(path: str) -> dict[str, str]:
-    """The bytes, in hexadecimal, of each array that its loader returns."""
+    """Load a shard with the reference's loader, and return the bytes of each array in hexadecimal."""
     return {name: np.asarray(rows).tobytes().hex() for name, rows in ocbench.load_dataset([path]).items()}
 
 

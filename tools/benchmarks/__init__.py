@@ -22,6 +22,7 @@ class Config:
     """Print Markdown tables. All the groups take about 40 minutes."""
 
     groups: Positional[tuple[Group, ...]] = GROUPS
+    """Which groups of benchmarks to run."""
     reference: Path | None = None
     """The Python of an environment that has the authors' `ocbench`, with OSMesa for the images."""
     baseline: Path | None = None
@@ -34,20 +35,26 @@ class Config:
     """For store: the sizes of the datasets."""
 
     def ask(self, function: str, **arguments: Any) -> float:
-        """A rate of the authors' package, or 0 without one."""
+        """Return a rate that `reference_side.py` measures in the authors' package, or 0 without `--reference`."""
         return ask_reference(self.reference, function, **{"seconds": 2, **arguments}) if self.reference else 0
 
 
 class Row(NamedTuple):
+    """One measurement, in the unit that its group's docstring gives."""
+
     what: str
     ours: float
     peer: str = ""
+    """What ours is compared with, if anything."""
     theirs: float = 0
+    """The peer's figure."""
 
 
 def ocb_gen(folder: Path, task: str, episodes: int, *flags: object) -> Cost:
+    """Run `ocb-gen` with no validation episodes, and return what it took."""
     return run_command("ocb-gen", "--task", task, "--out", folder, "--episodes", episodes, "--val-episodes", 0, *flags)
 
 
 def endless(loader: Iterable[Any]) -> Callable[[], Any]:
+    """Return a function that gives a loader's next batch, and starts the loader again whenever it ends."""
     return itertools.chain.from_iterable(itertools.repeat(loader)).__next__

@@ -29,7 +29,7 @@ JOBS = (
 
 
 def write_shard(path: Path) -> None:
-    """One episode of two steps, in the authors' format."""
+    """Write a shard in the authors' format that holds one episode of two steps."""
     states, actions, last = np.zeros((3, 28), np.float32), np.zeros((2, 7), np.float32), np.arange(2, dtype=np.float32)
     np.savez(
         path, observations=states, actions=actions, rewards=last, terminals=last, masks=1 - last, observation_interval=1

@@ -1,0 +1,57 @@
+site_name: OCBench Data
+site_description: Generate, store, serve and learn from the demonstrations of the OCBench manipulation benchmark
+site_dir: build/site
+use_directory_urls: false # so that the built pages also open straight from the disk
+
+theme:
+  font: false # the default fonts are fetched from another site
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [., .ci] # a link in .ci gives policies/ the name that it is imported by
+          options:
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+validation: # `make docs` turns each of these warnings into a failure
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - index.md
+  - tutorial.md
+  - Tasks:
+      - tasks.md
+      - demonstrators.md
+  - Guides:
+      - datasets.md
+      - loading.md
+      - environments.md
+      - training.md
+      - policies.md
+      - evaluation.md
+      - extending.md
+  - Reference:
+      - api.md
+      - format.md
+      - performance.md
+  - Development:
+      - contributing.md
+      - architecture.md
