@@ -10,8 +10,7 @@ import warp as wp
 from ocbench_data.demos.context import DemonstratorContext
 from ocbench_data.demos.knobs import Knobs, Range
 from ocbench_data.errors import UsageError
-from ocbench_data.tasks.family import module_of
-from ocbench_data.tasks.registry import Task
+from ocbench_data.tasks.registry import Task, family_module
 
 PACE = (0.7, 1.5)
 
@@ -67,7 +66,7 @@ class Strategy:
 
 
 def strategy_of(task: Task) -> Strategy:
-    return module_of(task, "demonstrator").STRATEGY
+    return family_module(task, "demonstrator").STRATEGY
 
 
 def complete_knobs(task: Task, knobs: Knobs) -> Knobs:

@@ -1,9 +1,7 @@
 """What a task family must provide, and the pieces that all families share."""
 
-import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import NamedTuple
 
 import mujoco
@@ -15,7 +13,7 @@ from ocbench_data.sim.geometry import downward_rotation, within_box
 from ocbench_data.sim.kinematics import HOME, solve_ik
 from ocbench_data.sim.rng import Rng, uniform, uniform_in_box, uniform_symmetric
 from ocbench_data.sim.state import State, body_position
-from ocbench_data.tasks.registry import Task
+from ocbench_data.tasks.registry import Task, family_module
 
 WORKSPACE_LOW = wp.constant(wp.vec3(0.10, -0.65, 0.02))
 WORKSPACE_HIGH = wp.constant(wp.vec3(0.75, 0.65, 0.45))
@@ -83,19 +81,11 @@ class Family:
 
 def family_of(task: Task) -> Family:
     """The `FAMILY` of the module that is named after the task's family."""
-    family = module_of(task, "scene").FAMILY
+    family = family_module(task, "scene").FAMILY
     if task.size not in family.sizes:
         least, most = family.sizes[0], family.sizes[-1]
         raise UsageError(f"{task.name} has size {task.size}, but its family is written for {least} to {most}")
     return family
-
-
-def module_of(task: Task, module: str) -> ModuleType:
-    """The module of a package that is named after the task's family."""
-    name = f"ocbench_data.families.{task.family}.{module}"
-    if not importlib.util.find_spec(name.rpartition(".")[0]):
-        raise UsageError(f"{task.name} needs {name.replace('.', '/')}.py: docs/extending.md shows what goes in it")
-    return importlib.import_module(name)
 
 
 def make_setup(task: Task, coverage: float) -> Setup:
