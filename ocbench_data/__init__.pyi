@@ -12,3 +12,4 @@ from .loading import load_dataset as load_dataset
 from .outcome import Outcome as Outcome
 from .tasks.registry import get_task as get_task
 from .tasks.registry import list_tasks as list_tasks
+from .tasks.registry import register_task as register_task
