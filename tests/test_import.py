@@ -69,7 +69,7 @@ def test_shards_import_with_identical_values(interval, save, row, tmp_path):
         ({"qvel": np.full((106, 20), np.inf, np.float32)}, "qvel holds NaN or infinity"),
     ],
 )
-def test_an_unsound_shard_is_refused(changes, words, tmp_path):
+def test_an_invalid_shard_is_refused(changes, words, tmp_path):
     write_shard(tmp_path / "shard.npz", **changes)
     assert words in refusal("ocb-import", "shard.npz", "--task", LITE, cwd=tmp_path)
     assert not (tmp_path / "data").exists()
@@ -155,19 +155,19 @@ def test_a_part_staged_from_other_shards_never_joins_a_dataset(tmp_path, monkeyp
 def test_any_truncation_or_changed_byte_of_a_shard_gives_the_right_data_or_a_clear_error(save, tmp_path):
     path, rng = tmp_path / "shard.npz", np.random.default_rng(0)
     arrays = write_shard(path, 25, save)
-    sound = path.read_bytes()
+    intact = path.read_bytes()
     # The archive's directory and the arrays' headers are where damage could go unnoticed.
-    places = [*range(len(sound) - 520, len(sound)), *range(190), *rng.integers(len(sound), size=60)]
-    contents = [sound[:at] + bytes([sound[at] ^ rng.integers(1, 256)]) + sound[at + 1 :] for at in places]
+    places = [*range(len(intact) - 520, len(intact)), *range(190), *rng.integers(len(intact), size=60)]
+    contents = [intact[:at] + bytes([intact[at] ^ rng.integers(1, 256)]) + intact[at + 1 :] for at in places]
     accepted = []
-    for content in contents + [sound[:length] for length in rng.integers(len(sound), size=30)]:
+    for content in contents + [intact[:length] for length in rng.integers(len(intact), size=30)]:
         path.write_bytes(content)
         try:
-            accepted.append((shards._inspect([path], TASK, NAMES), content))
+            accepted.append((shards._check_shards([path], TASK, NAMES), content))
         except DatasetError as error:
             assert str(path) in str(error)
-    path.write_bytes(sound)
-    expected = shards._inspect([path], TASK, NAMES)
+    path.write_bytes(intact)
+    expected = shards._check_shards([path], TASK, NAMES)
     assert accepted and all(found == expected for found, _ in accepted)  # such as a changed date
     for number, (_, content) in enumerate(accepted[::40]):
         path.write_bytes(content)

@@ -1,4 +1,4 @@
-"""`ocb-import`."""
+"""The `ocb-import` command, which converts demonstrations from another format into a dataset."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,16 +12,16 @@ from ocbench_data.tasks.registry import get_task
 
 @dataclass(frozen=True)
 class Config:
-    """Import the .npz shards that the benchmark's authors release. Repeat the command with more shards to add them."""
+    """Import .npz shards in the format of the benchmark's authors. Repeat the command with more shards to add them."""
 
     paths: Positional[tuple[Path, ...]] = ()
     """Shards, or folders of them. Those with val or validation in their names become the validation split."""
     task: str | None = None
-    """The task that they demonstrate."""
+    """The task that the shards demonstrate."""
     official: str | None = None
     """In place of paths and --task: a task whose shards to download from the authors' release."""
     shards: int | None = None
-    """With --official: take only the first so many training shards, each with its validation twin."""
+    """With --official: how many training shards to take, each with its validation shard. Default: all."""
     out: Path | None = None
     """The dataset's folder. Default: data/TASK, or with --official data/official-TASK."""
 
@@ -34,6 +34,7 @@ class Config:
 
 @command(Config)
 def main(config: Config) -> None:
+    """Import the shards and print a summary of the dataset."""
     task = get_task(str(config.task or config.official).replace("-cpu-", "-"))  # the authors' ids name a back end
     from ocbench_data.convert.shards import import_shards
     from ocbench_data.generate.recipe import task_info
@@ -45,6 +46,6 @@ def main(config: Config) -> None:
         from ocbench_data.convert.official import download_shards
 
         paths = download_shards(task.name, config.shards)
-    root = (config.out or Path("data", "official-" * bool(config.official) + task.name)).expanduser()
+    root = (config.out or Path("data", f"official-{task.name}" if config.official else task.name)).expanduser()
     import_shards(paths, root, task_info(task), column_names(task))
     print_summary(root, summarise(root))

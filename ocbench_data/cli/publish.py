@@ -1,4 +1,4 @@
-"""`ocb-export` and `ocb-push`."""
+"""The commands that prepare a dataset for other tools: `ocb-export`, and `ocb-push` for the Hugging Face Hub."""
 
 import warnings
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class ExportConfig:
     """Add the Parquet mirror, which `datasets` and LeRobot read."""
 
     dataset: Positional[Path]
-    """Its folder."""
+    """The dataset's folder."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class PushConfig(ExportConfig):
     """Export a dataset and publish it to the Hugging Face Hub. Repeat the command to carry on."""
 
     repo: str
-    """Such as me/block-double-task1."""
+    """The Hub repo to push to, such as me/block-double-task1."""
     public: bool = False
     """Make a new repo public."""
 
@@ -57,10 +57,8 @@ def open_target(repo: str, *, public: bool) -> None:
     if open_repo(repo, public=public).public:
         print(f"{repo} is public: anyone can download what is pushed to it", flush=True)
     else:
-        print(
-            f"{repo} is private" + ": --public applies only to a new repo, so change that on its page" * public,
-            flush=True,
-        )
+        hint = ": --public applies only to a new repo, so change that on its page" if public else ""
+        print(f"{repo} is private{hint}", flush=True)
 
 
 def publish(root: Path, repo: str) -> None:

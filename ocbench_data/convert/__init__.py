@@ -1,1 +1,1 @@
-"""Conversions between our datasets and other projects' formats."""
+"""Conversions between this project's datasets and other formats: the benchmark authors' shards, and LeRobot."""
