@@ -12,7 +12,7 @@ from helpers import config_of, generate, run, write_numbered
 from torch.utils.data import DataLoader
 
 from ocbench_data import ChunkDataset, DatasetError, FreshChunks, UsageError, load_dataset
-from ocbench_data.data import chunks as chunks_module
+from ocbench_data.data import decoding
 from ocbench_data.data.shared import scratch_folder
 
 LENGTHS = [2, 9, 4, 30, 17, 6, 12, 25, 3, 40, 8]
@@ -86,7 +86,7 @@ def test_nonsense_is_refused(demos, options, words):
 
 @pytest.mark.parametrize("memory", [None, 3000], ids=["resident", "past memory"])
 def test_ranks_share_each_epoch_in_a_seeded_order_that_resumes(demos, memory, monkeypatch):
-    monkeypatch.setattr(chunks_module, "BLOCK_STEPS", 10)
+    monkeypatch.setattr(decoding, "BLOCK_STEPS", 10)
     chunks, everything = ChunkDataset(demos, success=None, memory=memory), steps_of(range(len(LENGTHS)))
     order = names(chunks.batches(4), len(everything) // 2)
     first, second = order[: len(everything)], order[len(everything) :]

@@ -1,4 +1,4 @@
-"""Which steps of a dataset become samples."""
+"""Choosing the steps of a dataset at which samples start."""
 
 from collections.abc import Collection, Iterable
 
@@ -18,7 +18,10 @@ def select_spans(
     subtask: str | Collection[str] | None,
     mistake: bool | None,
 ) -> Spans:
-    """Return the steps that are multiples of `stride` and pass every filter that is not None."""
+    """Return the steps that are multiples of `stride` and pass every filter that is not None.
+
+    The filters are the arguments of `ChunkDataset` with the same names.
+    """
     keep = np.ones(len(demos), bool) if episodes is None else _episode_mask(episodes, len(demos))
     if success is not None and not demos.task.scored_by_return:
         keep &= demos.table("outcomes")["success"].to_numpy() == success
@@ -52,7 +55,7 @@ def select_spans(
 
 
 def _episode_mask(episodes: Collection[int], count: int) -> np.ndarray:
-    """Return which of `count` episodes are chosen by some indices, a mask, or a pandas mask in any order."""
+    """Return a mask of `count` episodes, given their indices, a mask, or a pandas mask in any order."""
     import pandas as pd
 
     if isinstance(episodes, pd.Series) and pd.api.types.is_bool_dtype(episodes):

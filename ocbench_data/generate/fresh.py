@@ -10,14 +10,8 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ocbench_data.data.order import (
-    in_batches,
-    random_batches,
-    rank_and_world_size,
-    require_batch_fits,
-    serving_order,
-    shuffled_epochs,
-)
+from ocbench_data.data.batching import in_batches, random_batches, require_batch_fits, unbatch
+from ocbench_data.data.order import SampleOrder, rank_and_world_size
 from ocbench_data.data.windows import STATE, Batch, Spans, Windows, WindowSpec
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.config import GenerationConfig
@@ -55,7 +49,9 @@ class FreshChunks(IterableDataset[Batch]):
         self.worker_pool = replace(plan_pool(config, self.episodes), apart=True)
         if self.worker_pool.task.visual:
             raise UsageError("streaming data has no images: generate a visual dataset with ocb-gen")
-        self.shape = WindowSpec(self.worker_pool.task.chunk_length if chunk_length is None else chunk_length, history)
+        self.spec = self.shape = WindowSpec(
+            self.worker_pool.task.chunk_length if chunk_length is None else chunk_length, history
+        )
         self.state_names = column_names(self.worker_pool.task)[STATE]
         self._present: tuple[range, Windows] | None = None
         self._first_actions: np.ndarray | None = None
@@ -67,13 +63,13 @@ class FreshChunks(IterableDataset[Batch]):
 
         A round then lasts for 256 times `refresh_every` samples.
         """
-        rank, world_size = rank_and_world_size(None, None)
+        rank, world_size = rank_and_world_size()
         worker, workers = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
         start = int(self._passes[worker]) * ROUNDS_PER_PASS * self.refresh_every
         self._passes[worker::workers] += 1  # together, the workers count the pass for any later number of workers
         share = {"rank": rank * workers + worker, "world_size": world_size * workers}
         for batch in self.batches(SAMPLES_PER_PULL, "cpu", start=start, **share):
-            yield from ({key: rows[i] for key, rows in batch.items()} for i in range(SAMPLES_PER_PULL))
+            yield from unbatch(batch)
 
     def batches(
         self,
@@ -86,11 +82,11 @@ class FreshChunks(IterableDataset[Batch]):
         world_size: int | None = None,
     ) -> Generator[Batch, None, None]:
         """Endless shuffled batches. `start` skips so many, without generating their rounds."""
-        order = serving_order(batch_size, seed, start, rank, world_size)
-        require_batch_fits(batch_size, self.shape.sample_bytes(len(self.state_names)))
-        require_within("episodes of a round", self.episodes, order["world_size"])
+        order = SampleOrder.for_batches(batch_size, seed, start, rank, world_size)
+        require_batch_fits(batch_size, self.spec.sample_bytes(len(self.state_names)))
+        require_within("episodes of a round", self.episodes, order.world_size)
         first, skip = divmod(start, self.refresh_every)
-        rounds = (self._share(number, order["rank"], order["world_size"]) for number in itertools.count(first))
+        rounds = (self._share(number, order.rank, order.world_size) for number in itertools.count(first))
         return self._serve(rounds, batch_size, torch.device(device), seed, skip)
 
     def _serve(
@@ -103,21 +99,19 @@ class FreshChunks(IterableDataset[Batch]):
                 while True:
                     self._present = coming.result()
                     coming = thread.submit(self._generate, next(rounds), stop)
-                    windows = self._present[1].near(device)
-                    epochs = shuffled_epochs(len(windows), seed=seed, rank=0, world_size=1, skip=skip * batch_size)
-                    runs = ((windows.gather, samples.to(windows.ends.device)) for samples in epochs)
-                    yield from itertools.islice(in_batches(runs, batch_size, device), self.refresh_every - skip)
+                    windows = self._present[1].to_gpu_if_small(device)
+                    epochs = SampleOrder(seed, skip=skip * batch_size).epochs(len(windows))
+                    passes = ((windows.gather, samples.to(windows.device)) for samples in epochs)
+                    yield from itertools.islice(in_batches(passes, batch_size, device), self.refresh_every - skip)
                     skip = 0
             finally:
                 stop.set()
 
     def peek(self, batch_size: int, device: str | torch.device = "cpu") -> Iterator[Batch]:
         """Random batches from the present round, or before there is one from this rank's first."""
-        self._present = self._present or self._generate(
-            self._share(0, *rank_and_world_size(None, None)), threading.Event()
-        )
+        self._present = self._present or self._generate(self._share(0, *rank_and_world_size()), threading.Event())
         windows = self._present[1]
-        return random_batches(windows.gather, len(windows), batch_size, device)
+        return random_batches(windows.gather, len(windows), batch_size, torch.device(device))
 
     def first_actions(self) -> np.ndarray:
         """Return the (steps, 7) actions of this rank's first round, failures included, to fit a normalisation on.
@@ -126,7 +120,7 @@ class FreshChunks(IterableDataset[Batch]):
         """
         if self._first_actions is None:
             self._present = None
-            self._present = self._generate(self._share(0, *rank_and_world_size(None, None)), threading.Event())
+            self._present = self._generate(self._share(0, *rank_and_world_size()), threading.Event())
         assert self._first_actions is not None
         return self._first_actions
 
@@ -141,7 +135,7 @@ class FreshChunks(IterableDataset[Batch]):
             if stop.is_set() or not threading.main_thread().is_alive():
                 raise InterruptedError("the batches are no longer wanted")
 
-        is_first = indices == self._share(0, *rank_and_world_size(None, None))
+        is_first = indices == self._share(0, *rank_and_world_size())
         sampled = indices[: max(1, FIRST_ACTIONS // self.worker_pool.task.usual_length) * is_first]
         kept, actions = {}, {}
         for request, episode in self.worker_pool.run((EpisodeRequest("fresh", index) for index in indices), check):
@@ -157,5 +151,5 @@ class FreshChunks(IterableDataset[Batch]):
         lengths = np.array([len(kept[index][1]) for index in order])
         columns = {key: np.concatenate([kept[index][i] for index in order]) for i, key in enumerate((STATE, "action"))}
         return indices, Windows.over(
-            self.shape, columns, Spans(np.array(order), np.zeros_like(lengths), lengths, lengths), lengths
+            self.spec, columns, Spans(np.array(order), np.zeros_like(lengths), lengths, lengths), lengths
         )
