@@ -1,4 +1,4 @@
-"""Behavioral cloning policies, their trainer, their evaluation and the paper's studies.
+"""Policies that learn from demonstrations, with their trainer, their evaluation and the studies of the paper.
 
 The public names are listed in `__init__.pyi`. Each is imported on first use, so that the commands can print their help
 without loading torch.

@@ -1,4 +1,3 @@
-import importlib
 import json
 import math
 import sys
@@ -12,10 +11,12 @@ from helpers import FIXTURES, LITE
 from safetensors.torch import load_file
 
 from ocbench_data import ChunkDataset, UsageError, load_dataset
-from ocbench_policies import heads, load_policy
+from ocbench_policies import heads, load_policy, register_head
 from ocbench_policies.heads import flow, fsq
+from ocbench_policies.models.architecture import Architecture
 from ocbench_policies.models.networks import ResMLP
-from ocbench_policies.models.policy import Architecture, Policy
+from ocbench_policies.models.normalization import Normalization
+from ocbench_policies.models.policy import Policy
 from ocbench_policies.models.vision import random_crop
 
 VISUAL = {"task": f"visual-{LITE}", "encoder": "test_resnet", "resolution": 32, "state_size": 0}
@@ -26,7 +27,7 @@ VISUAL = {"task": f"visual-{LITE}", "encoder": "test_resnet", "resolution": 32, 
 )
 def test_of_two_modes_bc_takes_the_mean_flow_draws_both_and_l1_and_fsq_take_the_likelier(name, expected):
     torch.manual_seed(0)
-    head = importlib.import_module(f"ocbench_policies.heads.{name}").Head(1, (2, 1), 64, 2)
+    head = heads.load_head(name)(1, (2, 1), 64, 2)
     optimizer = torch.optim.Adam(head.parameters(), 3e-3)
     steps = 2500 if name == "flow" else 300
     for step in range(steps):
@@ -49,15 +50,15 @@ def tiny(**fields):
 
 def test_actions_are_normalised_by_their_percentiles_except_the_gripper():
     policy, actions = tiny(), torch.linspace(-0.2, 0.8, 101)[:, None].repeat(1, 7)
-    policy.fit_actions(actions)
+    policy.normalization.fit_actions(actions)
     expected = torch.tensor([[-1] * 6 + [-0.19], [1] * 6 + [0.79]])
-    torch.testing.assert_close(policy.normalised(actions[[1, 99]]), expected)
-    assert policy.normalised(torch.full((7,), 9.0))[0] == 5
+    torch.testing.assert_close(policy.normalization.normalize_actions(actions[[1, 99]]), expected)
+    assert policy.normalization.normalize_actions(torch.full((7,), 9.0))[0] == 5
 
 
 def test_feature_scaling_standardises_and_then_scales_positions():
     policy, states = tiny(state_size=3), torch.randn(500, 3) * torch.tensor([3.0, 0.1, 0]) + 2
-    policy.fit_states(states, ["block_0.x", "block_0.qx", "peg_0.z"], "xyz-10")
+    policy.normalization.fit_states(states, ["block_0.x", "block_0.qx", "peg_0.z"], "xyz-10")
     torch.testing.assert_close(policy.features(states).std(0), torch.tensor([10.0, 1, 0]))
 
 
@@ -73,7 +74,10 @@ def test_a_random_crop_shifts_each_image_by_its_own_whole_pixels():
 def test_checkpoints_of_format_version_1_load_and_give_their_loss(head):
     batch = ChunkDataset(load_dataset(FIXTURES / "dataset-v1", images=False)).gather(torch.arange(8))
     policy = load_policy(FIXTURES / f"policy-v1-{head}.safetensors")
-    features, chunk = policy.features(batch["observation.state"]), policy.normalised(batch["action"])
+    features, chunk = (
+        policy.features(batch["observation.state"]),
+        policy.normalization.normalize_actions(batch["action"]),
+    )
     if head == "flow":  # its loss is random, so look at its velocity
         value = policy.head.velocity(features, chunk.flatten(1), torch.full((8, 1), 0.5)).square().mean()
     else:
@@ -165,7 +169,7 @@ def test_the_encoder_scales_and_shifts_pixels(version, black, shift):
 @pytest.mark.parametrize(("version", "expected"), [(2, 0.05), (1, 0.2)])
 def test_the_output_is_clipped_in_normalised_units(version, expected):
     policy = tiny(version=version)
-    policy.action_scale[:] = 0.01
+    policy.normalization.action_scale[:] = 0.01
     policy.head.act = lambda features: torch.full((1, 3, 7), 20.0)
     assert policy.act(torch.zeros(1, 28)).unique().item() == pytest.approx(expected)
 
@@ -224,10 +228,60 @@ def test_a_policy_in_training_acts_without_crops_or_batch_statistics():
 
 
 def test_percentiles_can_be_fitted_on_more_rows_than_torch_allows():
-    policy = tiny()
-    policy.action_centre, policy.action_scale = torch.zeros(2), torch.ones(2)  # one joint, to save time
-    policy.fit_actions(torch.linspace(0, 1, 2**24 + 1)[:, None].expand(-1, 2))
-    assert policy.action_scale[0].item() == pytest.approx(0.49)
+    normalization = Normalization(0, 2)  # one joint, to save time
+    normalization.fit_actions(torch.linspace(0, 1, 2**24 + 1)[:, None].expand(-1, 2))
+    assert normalization.action_scale[0].item() == pytest.approx(0.49)
+
+
+def install_head(folder, monkeypatch, name):
+    """Install, as pip would, a package whose entry point gives its head a name."""
+    (folder / "outside_head.py").write_text("from ocbench_policies.heads import l1\nclass Mine(l1.Head): pass")
+    (info := folder / "outside_head-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: outside-head\nVersion: 1")
+    (info / "entry_points.txt").write_text(f"[ocbench_policies.heads]\n{name} = outside_head:Mine")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "outside_head", raising=False)
+
+
+def test_a_head_of_another_package_is_listed_without_being_imported(tmp_path, monkeypatch):
+    install_head(tmp_path, monkeypatch, "mine")
+    assert "mine" in heads.head_names() and "outside_head" not in sys.modules
+    assert type(tiny(head="mine").head).__name__ == "Mine"
+
+
+@pytest.mark.parametrize("name", ["outside_head", "outside_head:Mine", "..models.networks"])
+def test_a_module_is_not_imported_just_because_a_checkpoint_names_it(name, tmp_path, monkeypatch):
+    install_head(tmp_path, monkeypatch, "mine")
+    with pytest.raises(UsageError, match="unknown head"):
+        tiny(head=name)
+    assert "outside_head" not in sys.modules
+
+
+def test_two_heads_cannot_share_a_name(tmp_path, monkeypatch):
+    install_head(tmp_path, monkeypatch, "bc")
+    with pytest.raises(UsageError, match="each provide"):
+        tiny(head="bc")
+    with pytest.raises(UsageError, match="already"):
+        register_head("flow", flow.Head)
+
+
+def test_a_registered_head_gets_its_options_and_its_label_columns(monkeypatch):
+    class Weighted(torch.nn.Module):
+        columns = ("weight",)
+
+        @classmethod
+        def from_architecture(cls, architecture, features):
+            head = cls()
+            head.factor = architecture.head_options["factor"] * features
+            return head
+
+        def loss(self, features, chunk, labels):
+            return self.factor * labels["weight"].sum()
+
+    monkeypatch.setattr(heads, "_registered", {})
+    register_head("weighted", Weighted)
+    policy = tiny(head="weighted", head_options={"factor": 2})
+    assert policy(torch.zeros(3, 28), torch.zeros(3, 3, 7), {"weight": torch.ones(3)}) == 2 * 28 * 3
 
 
 def test_the_examples_of_the_policies_page_run(examples):

@@ -86,7 +86,7 @@ def train(inputs: Tensor, chunks: Tensor, steps: int) -> Policy:
     torch.manual_seed(0)
     layout = Architecture(task=TASK, head="l1", width=128, depth=4, chunk_length=CHUNK_LENGTH, state_size=OBJECTS + 2)
     policy = Policy(layout)
-    policy.fit_actions(chunks[:, 0])
+    policy.normalization.fit_actions(chunks[:, 0])
     optimizer = torch.optim.Adam(policy.parameters(), 2e-3, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     for rows in torch.randint(len(inputs), (steps, BATCH_SIZE)):

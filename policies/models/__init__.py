@@ -1,1 +1,1 @@
-"""A policy and its parts: normalisation, networks and encoders."""
+"""A policy and its parts: its architecture, its normalisation, the residual MLP and the visual encoder."""

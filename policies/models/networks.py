@@ -1,10 +1,11 @@
-"""The residual MLP under every policy, as the benchmark's authors define it."""
+"""The residual multilayer perceptron (MLP) of which every head is made, as the benchmark's authors define it."""
 
 import torch
 from torch import Tensor, nn
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:
+    """Return a linear layer with Glorot's uniform weights and zero biases."""
     layer = nn.Linear(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight)
     nn.init.zeros_(layer.bias)
@@ -12,6 +13,7 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
 
 
 def _activation(width: int) -> nn.Sequential:
+    """Return GELU followed by LayerNorm, with the settings that JAX gives them."""
     return nn.Sequential(nn.GELU(approximate="tanh"), nn.LayerNorm(width, eps=1e-6))
 
 
@@ -28,7 +30,14 @@ class ResidualBlock(nn.Module):
 
 
 class ResMLP(nn.Module):
-    """An entry layer, `depth` layers of `width` units in residual blocks of two, and a linear exit."""
+    """A residual MLP: an entry layer, residual blocks of two layers each, and a linear exit.
+
+    Args:
+        inputs: The length of an input vector.
+        outputs: The length of an output vector.
+        width: The number of units in each hidden layer.
+        depth: The number of layers in the residual blocks, which is even.
+    """
 
     def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
         super().__init__()
@@ -38,7 +47,8 @@ class ResMLP(nn.Module):
         self.exit: nn.Module = _linear(width, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Mixed precision would round a joint angle by up to 16 mrad, which is a centimetre at the gripper.
+        """Map (..., inputs) to (..., outputs) in float32."""
+        # The entry stays in float32: bf16 would round a joint angle by up to 16 mrad, a centimetre at the gripper.
         with torch.autocast(x.device.type, enabled=False):
             x = self.entry(x.float())
         return self.exit(self.blocks(x)).float()

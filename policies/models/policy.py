@@ -1,186 +1,164 @@
-"""A policy: observations in, action chunks out, with the normalisation that it was trained with."""
+"""A policy: it normalises or encodes observations, passes them to a head, and returns chunks of actions."""
 
 import contextlib
-import importlib
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ocbench_data.errors import UsageError
 from ocbench_data.store.manifest import IMAGE_KEYS
+from ocbench_policies.heads import load_head
 from ocbench_policies.models import version1
-
-ACTIONS = 7
-ACTION_LIMIT = 5
-"""Normalised actions are clipped to this, in the data and in a policy's output."""
-XYZ_SCALES = {"standardized": 1.0, "xyz-0.1": 0.1, "xyz-10": 10.0}
+from ocbench_policies.models.architecture import ACTIONS, Architecture
+from ocbench_policies.models.inputs import checked_observation
+from ocbench_policies.models.normalization import ACTION_LIMIT, Normalization
 
 
-@dataclass(frozen=True, kw_only=True)
-class Architecture:
-    """All that it takes to rebuild a policy and to run it. It is stored with the weights."""
+class Policy(nn.Module):
+    """Maps observations to chunks of actions. `act` predicts a chunk, and calling the policy gives its training loss.
 
-    task: str
-    head: str
-    width: int
-    depth: int
-    chunk_length: int
-    history: int = 1
-    control: str = "open-loop"
-    state_size: int = 0
-    stride: int = 1
-    """Steps between the observations of a history."""
-    encoder: str | None = None
-    """A timm model, for a policy that sees images instead of the state."""
-    resolution: int = 224
-    crop: bool = True
-    blind: bool = False
-    version: int = 2
-    """2 is the authors' networks. 1 is those of release 0.2.0, which `version1.py` keeps."""
+    An observation is a batch of states, (batch, state size), or of uint8 images, (batch, views, H, W, 3). With a
+    history there is one more axis after the batch, oldest first. A chunk is (batch, chunk length, action size).
 
-    @classmethod
-    def from_stored(cls, fields: Mapping[str, Any]) -> "Architecture":
-        """The architecture in a checkpoint's header. Release 0.2.0 stored no version."""
-        return cls(**{"version": 1, **fields})
+    Args:
+        architecture: The sizes and kinds of its parts. The weights start at random.
+        head: A function that builds a head in place of the one that the architecture names. It is called as a head's
+            class is. An RL algorithm uses it to wrap that head with its critic.
+
+    Attributes:
+        architecture: As given.
+        normalization: The scaling of states and actions, which training fits to the data.
+        encoder: The network that turns images into features, or None for a policy that sees states.
+        head: The network that turns features into normalised actions.
+        noise_size: How many standard normal numbers one prediction uses. It is 0 for a deterministic head.
+        columns: The names of the label columns that the head trains on. Most heads have none.
+    """
+
+    def __init__(self, architecture: Architecture, head: Callable[..., nn.Module] | None = None) -> None:
+        super().__init__()
+        self.architecture = architecture
+        features, self.encoder = architecture.state_size, None
+        if architecture.encoder:
+            from ocbench_policies.models.vision import VisualEncoder  # timm takes seconds to import
+
+            options = version1.encoder_options(architecture.resolution) if architecture.version == 1 else {}
+            self.encoder = VisualEncoder(architecture.encoder, architecture.crop, **options)
+            features = len(IMAGE_KEYS) * self.encoder.features
+        self.head: Any = build_head(architecture, architecture.history * features, head)
+        self.normalization = Normalization(architecture.state_size, ACTIONS)
+        self.noise_size: int = getattr(self.head, "noise_size", 0)
+        self.columns: tuple[str, ...] = tuple(getattr(self.head, "columns", ()))
+        self.register_state_dict_post_hook(_store_normalization_unprefixed)
+        self.register_load_state_dict_pre_hook(_load_normalization_unprefixed)
+        self.float()  # whatever torch's default dtype is
 
     @property
-    def observation_shape(self) -> tuple[int, ...]:
-        """The shape of one observation, without the batch and the history."""
-        return (len(IMAGE_KEYS), self.resolution, self.resolution, 3) if self.encoder else (self.state_size,)
+    def device(self) -> torch.device:
+        """The device that holds the weights."""
+        return self.normalization.action_scale.device
+
+    def observation_of(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """Return the policy's input from a batch of `ChunkDataset`: the state, or the cameras' images stacked."""
+        return observation_of(batch)
+
+    def features(self, observation: Tensor) -> Tensor:
+        """Return the head's (batch, features) input: the normalised states or encoded images of the whole history."""
+        if self.architecture.blind:
+            observation = torch.zeros_like(observation)
+        if self.encoder:
+            return self.encoder(observation.flatten(1, -4))
+        return self.normalization.normalize_states(observation).flatten(1)
+
+    def forward(self, observation: Tensor, chunk: Tensor, labels: Mapping[str, Tensor] | None = None) -> Tensor:
+        """Return the scalar training loss.
+
+        Args:
+            observation: A batch of observations.
+            chunk: The demonstrated actions, in the environment's units.
+            labels: A tensor for each of `columns`.
+        """
+        inputs = self.features(observation), self.normalization.normalize_actions(chunk)
+        return self.head.loss(*inputs, labels) if self.columns else self.head.loss(*inputs)
+
+    @torch.no_grad()
+    def act(self, observation: Tensor | np.ndarray, noise: Tensor | None = None) -> Tensor:
+        """Predict a chunk of actions, in eval mode.
+
+        Args:
+            observation: A batch of observations, on any device. One that is unlike the training data is refused.
+            noise: For a stochastic head, (batch, noise_size) standard normal numbers. By default they are drawn.
+
+        Returns:
+            The (batch, chunk length, action size) actions in the environment's units, on the policy's device.
+        """
+        with eval_mode([self] if self.training else []):
+            features = self.features(checked_observation(observation, self.architecture, self.device))
+            return self.to_actions(self.head.act(features) if noise is None else self.head.act(features, noise))
+
+    def to_actions(self, chunk: Tensor) -> Tensor:
+        """Return a head's normalised output in the environment's units, clipped to the range that it accepts."""
+        limit = version1.OUTPUT_LIMIT if self.architecture.version == 1 else ACTION_LIMIT
+        return self.normalization.denormalize_actions(chunk.clamp(-limit, limit)).clamp(-1, 1)
+
+    def action_mse(self, chunk: Tensor, target: Tensor) -> Tensor:
+        """Return the mean squared error, in normalised units, between two chunks in the environment's units."""
+        normalize = self.normalization.normalize_actions
+        return (normalize(chunk) - normalize(target)).square().mean()
+
+    @property
+    def action_scale(self) -> Tensor:
+        return self.normalization.action_scale
+
+    def fit_actions(self, actions: Tensor) -> None:
+        self.normalization.fit_actions(actions)
+
+    def fit_states(self, states: Tensor, names: list[str], scaling: str) -> None:
+        self.normalization.fit_states(states, names, scaling)
 
 
 def observation_of(batch: Mapping[str, Tensor]) -> Tensor:
-    """A batch's observation as an environment gives it: the state, or the three images stacked."""
-    return (
-        torch.stack([batch[key] for key in IMAGE_KEYS], dim=-4)
-        if IMAGE_KEYS[0] in batch
-        else batch["observation.state"]
-    )
+    if IMAGE_KEYS[0] in batch:
+        return torch.stack([batch[key] for key in IMAGE_KEYS], dim=-4)
+    return batch["observation.state"]
 
 
 @contextlib.contextmanager
 def eval_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
     """Put modules in eval mode, and afterwards give each of their submodules the mode that it had."""
     modules = list(modules)
-    modes = {part: part.training for module in modules for part in module.modules()}
+    was_training = {part: part.training for module in modules for part in module.modules()}
     try:
         for module in modules:
             module.eval()
         yield
     finally:
-        for part, training in modes.items():
+        for part, training in was_training.items():
             part.training = training
 
 
-def _build_head(a: Architecture, features: int) -> nn.Module:
-    module = importlib.import_module(f"ocbench_policies.heads.{a.head}")
-    kind = getattr(module, "VisualHead", module.Head) if a.encoder else module.Head
-    if a.version == 1:
-        kind = version1.HEADS.get(a.head, kind)
-    head = kind(a.history * features, (a.chunk_length, ACTIONS), a.width, a.depth)
-    if a.version == 1:
+def build_head(architecture: Architecture, features: int, head_class: Any = None) -> nn.Module:
+    """Return a head with random weights, for inputs of length `features`. By default it is the architecture's."""
+    if head_class is None:
+        head_class = load_head(architecture.head, visual=bool(architecture.encoder))
+        if architecture.version == 1:
+            head_class = version1.HEADS.get(architecture.head, head_class)
+    if hasattr(head_class, "from_architecture"):
+        return head_class.from_architecture(architecture, features)
+    head = head_class(features, (architecture.chunk_length, ACTIONS), architecture.width, architecture.depth)
+    if architecture.version == 1:
         version1.restore_layers(head)
     return head
 
 
-class Policy(nn.Module):
-    """Observations are (batch, ...) or, with a history, (batch, history, ...), oldest first."""
+# Checkpoints name the normalisation's tensors without a prefix: `action_scale` for `normalization.action_scale`.
+def _store_normalization_unprefixed(policy: Policy, tensors: dict[str, Tensor], prefix: str, _: object) -> None:
+    for name, _buffer in policy.normalization.named_buffers():
+        tensors[prefix + name] = tensors.pop(f"{prefix}normalization.{name}")
 
-    state_centre: Tensor
-    state_scale: Tensor
-    action_centre: Tensor
-    action_scale: Tensor
 
-    def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        self.architecture = a = architecture
-        features, self.encoder = a.state_size, None
-        if a.encoder:
-            from ocbench_policies.models.vision import VisualEncoder
-
-            options = version1.encoder_options(a.resolution) if a.version == 1 else {}
-            self.encoder = VisualEncoder(a.encoder, a.crop, **options)
-            features = len(IMAGE_KEYS) * self.encoder.features
-        self.head: Any = _build_head(a, features)
-        self.noise_size: int = getattr(self.head, "noise_size", 0)
-        self.output_limit = version1.OUTPUT_LIMIT if a.version == 1 else ACTION_LIMIT
-        for name, size in (("state", a.state_size), ("action", ACTIONS)):
-            self.register_buffer(f"{name}_centre", torch.zeros(size))
-            self.register_buffer(f"{name}_scale", torch.ones(size))
-        self.float()  # whatever torch's default dtype is
-
-    def fit_actions(self, actions: Tensor) -> None:
-        """Map each joint's 1st and 99th percentiles to -1 and 1. The gripper is left as it is."""
-        # torch.quantile refuses more than 16M rows.
-        low, high = torch.from_numpy(np.quantile(actions[:, :-1].numpy(force=True), [0.01, 0.99], axis=0))
-        self.action_centre[:-1], self.action_scale[:-1] = (high + low) / 2, ((high - low) / 2).clamp(min=1e-6)
-
-    def fit_states(self, states: Tensor, names: list[str], scaling: str) -> None:
-        """Standardise every entry that varies, then scale the positions as `scaling` says."""
-        is_position = torch.tensor([name.endswith((".x", ".y", ".z")) for name in names], device=states.device)
-        std = states.std(0)
-        self.state_centre[:] = states.mean(0)
-        self.state_scale[:] = torch.where(std > 1e-3, std, 1) / torch.where(is_position, XYZ_SCALES[scaling], 1)
-
-    def normalised(self, chunk: Tensor) -> Tensor:
-        return ((chunk - self.action_centre) / self.action_scale).clamp(-ACTION_LIMIT, ACTION_LIMIT)
-
-    def features(self, observation: Tensor) -> Tensor:
-        if self.architecture.blind:
-            observation = torch.zeros_like(observation)
-        if self.encoder:
-            return self.encoder(observation.flatten(1, -4))
-        return ((observation - self.state_centre) / self.state_scale).flatten(1)
-
-    def forward(self, observation: Tensor, chunk: Tensor) -> Tensor:
-        """The training loss."""
-        return self.head.loss(self.features(observation), self.normalised(chunk))
-
-    @torch.no_grad()
-    def act(self, observation: Tensor | np.ndarray, noise: Tensor | None = None) -> Tensor:
-        """Return a (batch, chunk_length, 7) chunk in the environment's units, on the policy's device.
-
-        An observation unlike those of training is refused. A flow policy starts from the (batch, noise_size) standard
-        normal `noise`, and draws it if none is given.
-        """
-        with eval_mode([self] if self.training else []):
-            features = self.features(self._checked(observation))
-            chunk = self.head.act(features) if noise is None else self.head.act(features, noise)
-        chunk = chunk.clamp(-self.output_limit, self.output_limit)
-        return (chunk * self.action_scale + self.action_centre).clamp(-1, 1)
-
-    def _checked(self, observation: Tensor | np.ndarray) -> Tensor:
-        """The observation on the policy's device and in its dtype, if it is like those of training."""
-        a = self.architecture
-        if isinstance(observation, np.ndarray):
-            observation = torch.from_numpy(observation.copy())  # the array may be read-only or reversed
-        if not isinstance(observation, Tensor):
-            raise UsageError(f"act takes a tensor or a NumPy array, got a {type(observation).__name__}")
-        with_history = (a.history, *a.observation_shape)
-        expected = with_history if a.history > 1 else a.observation_shape
-        if observation.shape[1:] not in (expected, with_history):
-            axes = ["batch", *["history"] * (a.history > 1), "view, height, width, colour" if a.encoder else "state"]
-            remedy = "add the batch axis, as in observation[None]"
-            if observation.shape != expected:
-                remedy = f"give it observations of {a.task}" + f" with resolution={a.resolution}" * bool(a.encoder)
-            raise UsageError(
-                f"this policy takes ({', '.join(axes)}) of shape (N, {', '.join(map(str, expected))}), "
-                f"got {tuple(observation.shape)}: {remedy}"
-            )
-        if a.encoder:
-            if observation.dtype != torch.uint8:
-                raise UsageError(f"images must be uint8 from 0 to 255, got {observation.dtype}: do not rescale them")
-            return observation.to(self.action_scale.device)
-        if not observation.is_floating_point():
-            raise UsageError(f"states must be floating point, got {observation.dtype}: give them as they are observed")
-        if not observation.isfinite().all():
-            raise UsageError("states must be finite, got NaN or infinity: leave those rows out")
-        return observation.to(self.state_scale)
-
-    def action_mse(self, chunk: Tensor, target: Tensor) -> Tensor:
-        """In normalised units."""
-        return (self.normalised(chunk) - self.normalised(target)).square().mean()
+def _load_normalization_unprefixed(policy: Policy, tensors: dict[str, Tensor], prefix: str, *_: object) -> None:
+    for name, _buffer in policy.normalization.named_buffers():
+        if prefix + name in tensors:
+            tensors[f"{prefix}normalization.{name}"] = tensors.pop(prefix + name)

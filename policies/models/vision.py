@@ -1,4 +1,4 @@
-"""The visual encoder: one timm network shared by the three cameras."""
+"""The visual encoder: one image network from the timm library, shared by all cameras."""
 
 import timm
 import torch
@@ -13,13 +13,24 @@ from ocbench_data.errors import UsageError
 def random_crop(images: Tensor, margin: int) -> Tensor:
     """Shift each of (N, C, H, W) images by its own whole number of pixels, up to `margin`, repeating the edges."""
     count, size = len(images), images.shape[-1]
+    # roi_align cuts a different box out of each image in one call. A box is (image, left, top, right, bottom).
     corner = torch.randint(2 * margin + 1, (count, 2), device=images.device)
     boxes = torch.cat([torch.arange(count, device=images.device)[:, None], corner, corner + size], dim=1)
     return roi_align(F.pad(images, [margin] * 4, mode="replicate"), boxes.float(), size, sampling_ratio=1, aligned=True)
 
 
 class VisualEncoder(nn.Module):
-    """Scales pixels to run from `black` to 1. With `crop`, training shifts each image by up to `shift` pixels."""
+    """Turns images into feature vectors. It starts from random weights.
+
+    Args:
+        name: The name of a timm model.
+        crop: Whether to augment the images in training mode, by shifting each at random.
+        black: The value to which a black pixel is scaled. White is scaled to 1.
+        shift: The largest shift [pixels].
+
+    Attributes:
+        features: The length of one image's feature vector.
+    """
 
     def __init__(self, name: str, crop: bool, *, black: int = 0, shift: int = 3) -> None:
         super().__init__()
@@ -30,7 +41,7 @@ class VisualEncoder(nn.Module):
         self.features = int(self.network.head_hidden_size)  # type: ignore[arg-type]
 
     def forward(self, images: Tensor) -> Tensor:
-        """From (batch, view, H, W, 3) bytes to (batch, view * features)."""
+        """Return the (batch, views * features) features of (batch, views, H, W, 3) uint8 images."""
         x = rearrange(images, "b v h w c -> (b v) c h w").float() / (255 / (1 - self.black)) + self.black
         if self.training and self.crop:
             x = random_crop(x, self.shift)
