@@ -1,0 +1,48 @@
+"""The labels of the chamber family. Its subtasks carry a block, press a button, or slide the drawer or the window."""
+
+from ocbench_data.families.block.labels import block_names, cube_subtask
+from ocbench_data.tasks.labels import Segment, SubtaskLabels, TaskLabels
+from ocbench_data.tasks.registry import Task
+
+SLIDERS = ("drawer", "window")
+"""What each button locks, by the button's index."""
+BUTTON_VERBS = ("Lock", "Unlock")
+"""What a press does, by the state that it puts the button in."""
+HEIGHT_IN_DRAWER = 0.076
+"""The height of the centre of a block that lies in the drawer [m]. No other target is at this height."""
+
+
+def _aims_into_drawer(segment: Segment) -> bool:
+    return abs(segment["target.block_pos"][2] - HEIGHT_IN_DRAWER) < 1e-3
+
+
+def _button_subtask() -> SubtaskLabels:
+    sentences = tuple(f"{verb} the {slider}." for slider in SLIDERS for verb in BUTTON_VERBS)
+    return SubtaskLabels(
+        name="button",
+        object=lambda segment: f"button_{int(segment['target.button'])}",
+        target=lambda segment: (*segment["target.button_top_pos"], 0.0),
+        sentence=lambda segment, _: sentences[int(2 * segment["target.button"] + segment["target.button_state"])],
+        sentences=sentences,
+    )
+
+
+def _slider_subtask(slider: str) -> SubtaskLabels:
+    """Return the labels for sliding the drawer or the window. The target is where its handle should end up."""
+    opening, shutting = f"Open the {slider}.", f"Shut the {slider}."
+    return SubtaskLabels(
+        name=slider,
+        object=lambda _: slider,
+        target=lambda segment: (*segment[f"target.{slider}_handle_pos"], 0.0),
+        sentence=lambda segment, _: shutting if segment[f"target.{slider}_pos"] == 0 else opening,
+        sentences=(opening, shutting),
+    )
+
+
+def labels(task: Task) -> TaskLabels:
+    """Return the objects and subtasks of a chamber task."""
+    cube = cube_subtask(task.size, "in the drawer", _aims_into_drawer)
+    return TaskLabels(
+        objects=(*block_names(task.size), "button_0", "button_1", *SLIDERS),
+        subtasks=(cube, _button_subtask(), *map(_slider_subtask, SLIDERS)),
+    )
