@@ -127,7 +127,7 @@ def test_plungers_and_pins_rest_at_the_benchmarks_heights():
 def test_listed_pairs_give_the_episodes_that_searching_gives(task, monkeypatch):
     assert Simulation(task, 1, backend="mujoco").model.npair
     listed = demonstrate(task, 2)
-    monkeypatch.setattr("ocbench_data.sim.pairs.MOST_PAIRS", 0)
+    monkeypatch.setattr("ocbench_data.sim.pairs.MAX_PAIRS", 0)
     assert not Simulation(task, 1, backend="mujoco").model.npair
     for ours, searched in zip(listed, demonstrate(task, 2), strict=True):
         assert np.array_equal(ours.states["qpos"], searched.states["qpos"])

@@ -2,6 +2,9 @@
 
 import warp as wp
 
+CAPACITY = 31
+"""A set can hold the integers from 0 up to this, exclusive. The sign bit is not used."""
+
 
 @wp.func
 def contains(members: int, i: int) -> bool:

@@ -1,38 +1,122 @@
-"""From actions to servo targets, and from the pad's sensors to the touch reading."""
+"""Turning actions into the targets of the robot's position servos.
 
+The simulator takes `joint_delta` actions. An action of another space in `ocbench_data.actions` is first turned into the
+delta that asks for the same targets, so that the robot has the same speed limit in every space.
+"""
+
+from typing import Any
+
+import numpy as np
 import warp as wp
+from numpy.typing import ArrayLike
 
-from ocbench_data.sim.kinematics import Joints
-from ocbench_data.sim.robot import ARM, DRIVER_RANGE
-from ocbench_data.sim.state import State, gripper_closure, read3
+from ocbench_data.actions import (
+    DELTA_RATES,
+    END_EFFECTOR_POSE,
+    JOINT_DELTA,
+    REACH,
+    ActionSpace,
+    get_action_space,
+    measured_joints,
+)
+from ocbench_data.arm import ARM, ARM_JOINTS, DRIVER, DRIVER_RANGE
+from ocbench_data.errors import UsageError
+from ocbench_data.sim.geometry import clamp_to_box
+from ocbench_data.sim.kinematics import Joints, solve_ik
+from ocbench_data.sim.state import State, arm_joints, gripper_closure, read3
+from ocbench_data.sim.touch import read_touch as read_touch
+from ocbench_data.sim.warp_startup import start_warp
 
-Action = wp.types.vector(7, wp.float32)
+Action = wp.types.vector(JOINT_DELTA.size, wp.float32)
 
-ACTION_RATE = wp.constant(Action(9.0, 9.0, 9.0, 18.0, 18.0, 18.0, 6.0))
-"""The offset that an action of 1 asks for, per second of control step: six joints [rad], then closure."""
+ACTION_RATE = wp.constant(Action(*DELTA_RATES))
+"""The offset that an action of 1 asks for, per second of control step: six joints [rad/s], then closure [1/s]."""
 JOINT_LIMITS = wp.constant(Joints(*(link.limit for link in ARM)))
-FULL_TOUCH = 50.0
+"""How far each joint can turn either way [rad]."""
+GRIPPER = ARM_JOINTS
+"""The index of the gripper in a `joint_delta` action, and of the first finger's servo in `State.ctrl`."""
+POSE_IK_ITERATIONS = 20
+"""The most iterations of inverse kinematics for an `end_effector_pose` action. A nearby pose takes two or three."""
+QUATERNION = slice(3, 7)
+"""Where an `end_effector_pose` action has its orientation."""
+SMALLEST_QUATERNION = 1e-30
+"""A quaternion with no entry larger than this cannot be normalised in float32."""
 
 
 @wp.func
-def set_servo_targets(state: State, w: int, action: wp.array[float], period: float) -> None:
-    """Aim the servos at an offset from where they are measured to be."""
-    for i in range(6):
-        offset = wp.clamp(action[i], -1.0, 1.0) * ACTION_RATE[i] * period
-        state.ctrl[w, i] = wp.clamp(state.qpos[w, i] + offset, -JOINT_LIMITS[i], JOINT_LIMITS[i])
-    squeeze = wp.clamp(action[6], -1.0, 1.0) * ACTION_RATE[6] * period
+def set_servo_targets(state: State, world: int, action: wp.array[float], period: float) -> None:
+    """Set a world's servo targets from a (7,) `joint_delta` action, for a control step of `period` seconds.
+
+    Each offset is added to the measured position, not to the previous target.
+    """
+    for joint in range(ARM_JOINTS):
+        offset = wp.clamp(action[joint], -1.0, 1.0) * ACTION_RATE[joint] * period
+        target = state.qpos[world, joint] + offset
+        state.ctrl[world, joint] = wp.clamp(target, -JOINT_LIMITS[joint], JOINT_LIMITS[joint])
+    squeeze = wp.clamp(action[GRIPPER], -1.0, 1.0) * ACTION_RATE[GRIPPER] * period
     for finger in range(2):
-        state.ctrl[w, 6 + finger] = wp.clamp(gripper_closure(state, w) + squeeze, 0.0, 1.0) * DRIVER_RANGE
+        state.ctrl[world, GRIPPER + finger] = wp.clamp(gripper_closure(state, world) + squeeze, 0.0, 1.0) * DRIVER_RANGE
 
 
-@wp.func
-def read_touch(state: State, w: int) -> float:
-    """The norm of the wrench on the right pad, taken about the robot's centre of mass."""
-    sensors = state.sensordata[w]
-    force = wp.vec3()
-    torque = wp.vec3()
-    for box in range(2):
-        push = read3(sensors, 9 * box)
-        force += push
-        torque += read3(sensors, 9 * box + 3) + wp.cross(read3(sensors, 9 * box + 6) - read3(sensors, 18), push)
-    return wp.min(wp.sqrt(wp.length_sq(force) + wp.length_sq(torque)) / FULL_TOUCH, 1.0)
+@wp.kernel(enable_backward=False)
+def _write_joint_deltas(
+    state: State, actions: wp.array2d[float], is_pose: bool, period: float, deltas: wp.array2d[float]
+) -> None:
+    """Write each world's delta towards its `end_effector_pose` action or, unless `is_pose`, its `joint_position`."""
+    world = wp.tid()
+    action, measured = actions[world], arm_joints(state, world)
+    targets = Joints(action[0], action[1], action[2], action[3], action[4], action[5])
+    if is_pose:
+        position = clamp_to_box(read3(action, 0), wp.vec3(-REACH), wp.vec3(REACH))
+        xyzw = wp.vec4(action[4], action[5], action[6], action[3])
+        xyzw = wp.normalize(xyzw / wp.max(wp.abs(xyzw)))  # dividing first keeps the squares from overflowing
+        targets = solve_ik(measured, position, wp.quat(xyzw[0], xyzw[1], xyzw[2], xyzw[3]), POSE_IK_ITERATIONS)
+    for joint in range(ARM_JOINTS):
+        deltas[world, joint] = wp.clamp((targets[joint] - measured[joint]) / (ACTION_RATE[joint] * period), -1.0, 1.0)
+    squeeze = wp.clamp(action[action.shape[0] - 1], 0.0, 1.0) - gripper_closure(state, world)
+    deltas[world, GRIPPER] = wp.clamp(squeeze / (ACTION_RATE[GRIPPER] * period), -1.0, 1.0)
+
+
+def write_joint_deltas(state: State, actions: wp.array, space: ActionSpace, fps: float, deltas: wp.array) -> None:
+    """Fill the (worlds, 7) `deltas` from (worlds, size) `actions` of an absolute space. It reads only `state.qpos`."""
+    arguments = [state, actions, space is END_EFFECTOR_POSE, 1 / fps, deltas]
+    wp.launch(_write_joint_deltas, len(actions), arguments, device=actions.device)
+
+
+def to_joint_deltas(
+    actions: ArrayLike, action_space: str, fps: float, *, qpos: ArrayLike | None = None, states: ArrayLike | None = None
+) -> np.ndarray:
+    """Return the `joint_delta` actions that an environment would apply for these. It undoes `convert_actions`.
+
+    Args:
+        actions: The actions, of shape (..., size of the space).
+        action_space: The name of their space.
+        fps: The task's control steps per second.
+        qpos: The simulator's positions before each action. Give either this or `states`.
+        states: The state observations before each action.
+
+    Returns:
+        The float32 deltas, of shape (..., 7), in [-1, 1].
+    """
+    space, actions = get_action_space(action_space), np.asarray(actions, np.float32)
+    if space is JOINT_DELTA:
+        return actions.clip(-1, 1)
+    positions = measured_joints(qpos=qpos, states=states)
+    positions[..., DRIVER] *= DRIVER_RANGE
+    require_valid_actions(actions, space, positions.shape[:-1])
+    start_warp()
+    state = State()
+    state.qpos = wp.array(positions.reshape(-1, JOINT_DELTA.size), dtype=float, device="cpu")
+    rows, deltas = wp.array(actions.reshape(-1, space.size), dtype=float, device="cpu"), wp.empty_like(state.qpos)
+    write_joint_deltas(state, rows, space, fps, deltas)
+    return deltas.numpy().reshape(positions.shape)
+
+
+def require_valid_actions(actions: Any, space: ActionSpace, batch_shape: tuple[int, ...]) -> None:
+    """Refuse actions, in an array or a torch tensor, that are misshapen, are not finite or have no orientation."""
+    if actions.shape != (shape := (*batch_shape, space.size)):
+        raise UsageError(f"{space.name} actions must have shape {shape}, got {tuple(actions.shape)}")
+    if not (np.isfinite(actions) if isinstance(actions, np.ndarray) else actions.isfinite()).all():
+        raise UsageError("actions must be finite, got NaN or infinity")
+    if space is END_EFFECTOR_POSE and not (abs(actions[..., QUATERNION]) > SMALLEST_QUATERNION).any(-1).all():
+        raise UsageError("a quaternion of zeros is no orientation: (0, 1, 0, 0) points the gripper down")

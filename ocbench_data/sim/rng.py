@@ -1,28 +1,33 @@
-"""Counter-based random numbers (SplitMix64) for kernels.
+"""Random numbers for Warp kernels, from the counter-based generator SplitMix64.
 
 Warp's own generator has 32 bits of state, so the streams of a hundred thousand episodes would overlap.
 """
 
 import warp as wp
 
-from ocbench_data.sim.bitsets import contains
+from ocbench_data.sim.bitsets import CAPACITY, contains
 
 START_STREAM, DEMONSTRATOR_STREAM, NEXT_EPISODE_STREAM = 1, 2, 3
+"""An episode's seed has independent streams: for its start state, for its demonstrator, and for the next seed."""
+FLOAT_BITS = 24
+"""The random bits in a draw, which is as many as a float32 holds."""
+SPARE_BITS, FLOAT_VALUES = 64 - FLOAT_BITS, float(2**FLOAT_BITS)
 
 Permutation = wp.types.vector(4, wp.int32)
-"""A permutation of up to four things."""
+"""An ordering of up to four things."""
 
 
 @wp.struct
 class Rng:
-    """One world's stream. Drawing from it advances that world's counter."""
+    """One world's stream of random numbers. Each draw advances that world's counter."""
 
-    counters: wp.array[wp.uint64]
-    world: int
+    counters: wp.array[wp.uint64]  # (worlds,): the state of every world's stream
+    world: int  # which of them this is
 
 
 @wp.func
 def scramble(x: wp.uint64) -> wp.uint64:
+    """Return SplitMix64's hash of an integer. The shifts and multipliers are the algorithm's."""
     x = (x ^ (x >> wp.uint64(30))) * wp.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> wp.uint64(27))) * wp.uint64(0x94D049BB133111EB)
     return x ^ (x >> wp.uint64(31))
@@ -30,45 +35,51 @@ def scramble(x: wp.uint64) -> wp.uint64:
 
 @wp.func
 def first_counter(seed: wp.uint64, stream: int) -> wp.uint64:
-    """The first counter of one of a seed's independent streams."""
+    """Return the counter at which one of a seed's independent streams begins."""
     return scramble(scramble(seed) + wp.uint64(stream))
 
 
 @wp.func
 def uniform(rng: Rng, low: float, high: float) -> float:
-    counter = rng.counters[rng.world] + wp.uint64(0x9E3779B97F4A7C15)
+    """Draw a number uniformly from `low` to `high`."""
+    counter = rng.counters[rng.world] + wp.uint64(0x9E3779B97F4A7C15)  # SplitMix64's increment
     rng.counters[rng.world] = counter
-    return low + (high - low) * float(scramble(counter) >> wp.uint64(40)) / 16777216.0
+    return low + (high - low) * float(scramble(counter) >> wp.uint64(SPARE_BITS)) / FLOAT_VALUES
 
 
 @wp.func
-def uniform_symmetric(rng: Rng, width: float) -> float:
-    return uniform(rng, -width, width)
+def uniform_symmetric(rng: Rng, limit: float) -> float:
+    """Draw a number uniformly from `-limit` to `limit`."""
+    return uniform(rng, -limit, limit)
 
 
 @wp.func
 def bernoulli(rng: Rng, probability: float) -> bool:
+    """Return True with the given probability."""
     return uniform(rng, 0.0, 1.0) < probability
 
 
 @wp.func
 def random_sign(rng: Rng) -> float:
+    """Draw 1 or -1, with equal chances."""
     return wp.where(bernoulli(rng, 0.5), 1.0, -1.0)
 
 
 @wp.func
 def randint(rng: Rng, count: int) -> int:
+    """Draw an integer uniformly from 0 to `count - 1`."""
     return wp.min(int(uniform(rng, 0.0, float(count))), count - 1)
 
 
 @wp.func
 def uniform_in_box(rng: Rng, low: wp.vec3, high: wp.vec3) -> wp.vec3:
+    """Draw a point uniformly from the axis-aligned box with corners `low` and `high`."""
     return wp.vec3(uniform(rng, low[0], high[0]), uniform(rng, low[1], high[1]), uniform(rng, low[2], high[2]))
 
 
 @wp.func
 def random_permutation(rng: Rng, count: int) -> Permutation:
-    """The numbers below `count` in a random order."""
+    """Draw an order of the integers below `count`, which is at most 4. Later entries hold their own index."""
     order = Permutation(0, 1, 2, 3)
     for i in range(1, count):
         j = randint(rng, i + 1)
@@ -79,9 +90,9 @@ def random_permutation(rng: Rng, count: int) -> Permutation:
 
 @wp.func
 def random_member(rng: Rng, members: int) -> int:
-    """A random member of a set, or -1 if it is empty."""
+    """Draw a member of a bit set uniformly, or return -1 if the set is empty."""
     skip = randint(rng, wp.bit_count(members))
-    for i in range(31):
+    for i in range(CAPACITY):
         if contains(members, i):
             if skip == 0:
                 return i

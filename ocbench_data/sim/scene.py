@@ -1,4 +1,4 @@
-"""The empty scene: solver settings, the table, and the vocabulary that bodies are built from."""
+"""The MuJoCo scene that every task starts from, and the helpers that add collision shapes and constraints to it."""
 
 import enum
 from collections.abc import Sequence
@@ -12,17 +12,23 @@ Geom = mujoco.mjtGeom
 Joint = mujoco.mjtJoint
 
 COLLISION_GROUP = 3
-"""Geom group of everything that collides. Cameras do not draw it."""
+"""The geom group of every shape that collides. Cameras do not draw this group."""
 STIFF_SOLREF, STIFF_SOLIMP = (0.005, 1), (0.95, 0.99, 0.001, 0.5, 2)
+"""MuJoCo's solver parameters for constraints that should hardly give, such as the gripper's linkage."""
+TABLE_HALF_WIDTH = 1.6
+"""Half the side of the table as it is drawn [m]. It collides as an endless plane at z = 0."""
+ARENA_BYTES = 2**21
+"""MuJoCo's working memory for each world. Its default is sized for one large scene, not for thousands of small ones."""
 
 
 class Layer(enum.IntFlag):
-    """Collision classes. A shape belongs to some layers and says which ones it hits."""
+    """Classes of collision shapes. Two shapes collide if either lists, among those it hits, a layer of the other."""
 
     NONE = 0
     ARM = enum.auto()
     GRIPPER = enum.auto()
     PAD = enum.auto()
+    """The fingers' pads, which are also in `GRIPPER`."""
     LOOSE = enum.auto()
     """Free bodies: blocks, disks, the ball and the pins."""
     FOOT = enum.auto()
@@ -31,18 +37,19 @@ class Layer(enum.IntFlag):
 
 
 def empty_scene(timestep: float) -> mujoco.MjSpec:
-    """A table and nothing else."""
+    """Return a scene with the table and the solver's settings, for a physics step of `timestep` seconds."""
     spec = mujoco.MjSpec()
     spec.compiler.degree = False
     spec.compiler.fusestatic = True
-    spec.memory = 2**21  # per world; the default is sized for one large scene
+    spec.memory = ARENA_BYTES
     option = spec.option
     option.timestep = timestep
     option.integrator = mujoco.mjtIntegrator.mjINT_DISCRETE
     option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
     option.impratio = 10
     option.tolerance = 1e-5
-    add_shape(spec.worldbody, Geom.mjGEOM_PLANE, (1.6, 1.6, 0.1), hits=Layer.ROBOT | Layer.LOOSE | Layer.FOOT)
+    size = (TABLE_HALF_WIDTH, TABLE_HALF_WIDTH, 0.1)
+    add_shape(spec.worldbody, Geom.mjGEOM_PLANE, size, hits=Layer.ROBOT | Layer.LOOSE | Layer.FOOT)
     return spec
 
 
@@ -55,7 +62,16 @@ def add_shape(
     hits: Layer = Layer.NONE,
     **attributes: Any,
 ) -> mujoco.MjsGeom:
-    """Add a collision shape. Sizes are MuJoCo's: half extents, or a radius and a half length."""
+    """Add a collision shape to a body, and return it.
+
+    Args:
+        body: The body that carries it.
+        kind: Its type, such as `Geom.mjGEOM_BOX`.
+        size: MuJoCo's sizes for that type: half extents, or a radius and a half length [m].
+        layer: The layers that it belongs to.
+        hits: The layers that it collides with.
+        **attributes: Other attributes of a MuJoCo geom, such as `pos` or `friction`.
+    """
     return body.add_geom(
         type=kind,
         size=[*size, 0, 0][:3],
@@ -67,7 +83,7 @@ def add_shape(
 
 
 def set_inertia(body: mujoco.MjsBody, mass: float, centre: ArrayLike, diagonal: ArrayLike) -> None:
-    """Give a body its own inertia, whatever shapes it carries."""
+    """Set a body's mass [kg], centre of mass [m] and moments of inertia [kg m²], whatever shapes it carries."""
     body.mass, body.ipos, body.inertia = mass, np.asarray(centre), np.asarray(diagonal)
     body.explicitinertial = True
 
@@ -75,7 +91,15 @@ def set_inertia(body: mujoco.MjsBody, mass: float, centre: ArrayLike, diagonal: 
 def add_constraint(
     spec: mujoco.MjSpec, kind: mujoco.mjtEq, first: str, second: str = "", *, data: Sequence[float] = ()
 ) -> None:
-    """Add a stiff equality between two bodies or two joints, or one that holds a single joint still."""
+    """Add a stiff equality constraint.
+
+    Args:
+        spec: The scene.
+        kind: `mjEQ_JOINT` ties joints together. The other kinds tie bodies.
+        first: The name of a joint or body.
+        second: The name of the other. Without it, a joint is held still.
+        data: The first entries of MuJoCo's `eq_data`. The others are 0.
+    """
     target = mujoco.mjtObj.mjOBJ_JOINT if kind == mujoco.mjtEq.mjEQ_JOINT else mujoco.mjtObj.mjOBJ_BODY
     equality = spec.add_equality(
         type=kind, objtype=target, name1=first, name2=second, solref=STIFF_SOLREF, solimp=STIFF_SOLIMP

@@ -3,7 +3,8 @@
 import mujoco
 import numpy as np
 
-from ocbench_data.sim.robot import ARM, FINGER, PADS
+from ocbench_data.arm import ARM
+from ocbench_data.sim.gripper import FINGER, PAD_BOXES
 from ocbench_data.sim.scene import Geom
 from ocbench_data.view.paint import NEAR_BLACK, PALE_BLUE, box, draw, grey, reveal, tube
 
@@ -56,4 +57,4 @@ def dress_robot(spec: mujoco.MjSpec) -> None:
         draw(spec.body(f"{side}_driver"), Geom.mjGEOM_CAPSULE, 0.007, grey(0.463), fromto=(0, 0, 0, *crank))
         for bar in FINGER[1:]:
             reveal(spec.body(f"{side}_{bar.name}").geoms, NEAR_BLACK)
-        reveal([spec.geom(f"{side}_{part}") for part in PADS], grey(0.5))
+        reveal([spec.geom(f"{side}_{pad.name}") for pad in PAD_BOXES], grey(0.5))
