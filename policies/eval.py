@@ -1,4 +1,4 @@
-"""`ocb-eval`."""
+"""The `ocb-eval` command, which scores a trained policy."""
 
 import contextlib
 import json

@@ -14,8 +14,9 @@ from ocbench_data import BatchedEnv, Oracle, UsageError
 from ocbench_policies import Agent
 from ocbench_policies.eval import main as ocb_eval
 from ocbench_policies.rollout import evaluation
-from ocbench_policies.rollout.control import Controller
-from ocbench_policies.rollout.evaluation import evaluate, wilson_interval
+from ocbench_policies.rollout.control import ChunkController
+from ocbench_policies.rollout.evaluation import evaluate
+from ocbench_policies.rollout.scores import wilson_interval
 
 BRIEF = 12
 """Steps in an episode, for tests that do not need whole ones."""
@@ -23,7 +24,7 @@ BRIEF = 12
 
 def delays_used(strategy, chunk_length, steps=40, envs=300):
     """Each action says at which step its chunk was predicted, and its place in that chunk."""
-    controller, delays = Controller(strategy, chunk_length, np.random.default_rng(0).spawn(envs)), []
+    controller, delays = ChunkController(strategy, chunk_length, np.random.default_rng(0).spawn(envs)), []
     for t in range(steps):
         chunk = torch.stack([torch.full((chunk_length,), t), torch.arange(chunk_length)], 1).expand(envs, -1, -1)
         predicted_at, place = controller.action(t, chunk if controller.needs_chunk(t) else None).unbind(1)
@@ -180,7 +181,7 @@ def test_broken_episodes_are_counted_apart_from_failures():
         evaluate(HALF, 1, env=countdown(breaks_at=lengths[0]))
 
 
-def test_a_world_whose_physics_breaks_is_kept_from_the_policy_and_the_oracle():
+def test_an_environment_whose_physics_breaks_is_kept_from_the_policy_and_the_oracle():
     def break_the_first(env):
         if env.sim.state.step.numpy()[0] == 4:
             state = env.get_state()

@@ -1,6 +1,8 @@
-"""Paired episodes: a policy plays from the same starts, with the same noise, in the authors' simulator and in ours.
+"""Checks that a policy fares the same in our simulator as in the authors', which is called the reference.
 
-The starts are those of `ocb-eval --simulator reference`. The policy also plays from our own starts, as in `ocb-eval`.
+The policy plays in the reference, from the starts of `ocb-eval --simulator reference`. It then plays in ours twice:
+from those same starts with the same noise (paired), and from our own starts, as in `ocb-eval` (unpaired). The scores,
+and the paths of the pinch point between the fingertips, must agree. `check_reference.py --policy` runs this.
 """
 
 import hashlib
@@ -16,6 +18,7 @@ import numpy as np
 import safetensors.torch
 from common import print_header, print_row
 from paired_steps import compare_steps
+from torch import Tensor
 
 from ocbench_data import BatchedEnv, Outcome, get_task
 from ocbench_data.errors import UsageError
@@ -23,10 +26,11 @@ from ocbench_data.generate.seeds import episode_seed
 from ocbench_data.tasks.observation import OBJECTS, PROPRIOCEPTION
 from ocbench_data.tasks.registry import Task
 from ocbench_policies import Agent, load_policy
-from ocbench_policies.rollout.evaluation import Z, simulated_worlds
-from ocbench_policies.rollout.loop import Prediction, roll_out
+from ocbench_policies.rollout.adapters import BatchedAdapter, EnvAdapter
+from ocbench_policies.rollout.gymnasium_adapter import GymnasiumAdapter
+from ocbench_policies.rollout.loop import Observer, Prediction, roll_out
 from ocbench_policies.rollout.reference import reference_envs
-from ocbench_policies.rollout.worlds import BatchedWorlds, GymnasiumWorlds, Worlds
+from ocbench_policies.rollout.scores import mean_margin
 
 Table = dict[str, np.ndarray]
 """Arrays by name, with a row per episode or per step."""
@@ -38,14 +42,16 @@ SCORE_LIMIT = 5
 FITTED_TASK = "block-lite-single-task1"
 """The task on which the next three limits were set."""
 DISTANCE_LIMIT, HEIGHT_LIMIT, LIFTED_LIMIT = 11, 3.5, 3.5
-"""On the median distance between pinch points [mm], their mean height difference [mm], and blocks lifted [points]."""
+"""Limits on the median distance between pinch points [mm], their mean height gap [mm], and blocks lifted [points]."""
 PINCH_TIME, LIFT_TIME = 1.2, 6.6
 """When the pinch points are compared, and by when a block must have been lifted [s]."""
 LIFTED = 0.05
 """A block is lifted once its centre is this high [m]."""
 
 STATE_KEYS = ("qpos", "qvel", "button_states", "dynamics_info")
+"""The entries of the reference's `info` that make up a simulator state."""
 PINCH, TOUCH = PROPRIOCEPTION.index("gripper.x"), PROPRIOCEPTION.index("gripper.touch")
+"""Where an observation holds the pinch point and the touch reading."""
 RECORDED_STEPS = 8000
 """How many of the reference's steps are kept for the comparison of single steps."""
 
@@ -78,8 +84,8 @@ class Recorder(gymnasium.Wrapper):
         self.state = {key: np.array(info[key]) for key in STATE_KEYS if key in info} | {"touch": observation[TOUCH]}
 
 
-class GivenStarts(BatchedWorlds):
-    """Our worlds, which start from given states whatever their seeds."""
+class GivenStarts(BatchedAdapter):
+    """Our environments, which start from given states whatever their seeds."""
 
     def __init__(self, env: BatchedEnv, starts: Table) -> None:
         super().__init__(env)
@@ -89,20 +95,29 @@ class GivenStarts(BatchedWorlds):
         self.env.set_state(self.starts)
 
 
-def play(agent: Agent, task: Task, worlds: Worlds, seeds: Sequence[int]) -> Table:
-    """Return each episode's score in points, its early pinch point [mm], and whether its first object was lifted."""
-    pinch, height = np.full((len(seeds), 3), np.nan), np.zeros(len(seeds))
+class EarlyMotion(Observer):
+    """Notes each episode's pinch point at `PINCH_TIME` [mm], and its first object's top height by `LIFT_TIME` [m]."""
 
-    def note(prediction: Prediction) -> None:
+    def __init__(self, task: Task, episodes: int) -> None:
+        self.fps, self.pinch, self.height = task.fps, np.full((episodes, 3), np.nan), np.zeros(episodes)
+
+    def on_prediction(self, prediction: Prediction) -> None:
+        assert isinstance(prediction.observation, Tensor)
         observation = prediction.observation.numpy() / 10  # positions are observed at ten times their size
-        if prediction.step <= round(PINCH_TIME * task.fps):
-            pinch[prediction.running] = 1000 * observation[:, PINCH : PINCH + 3]
-        if prediction.step <= round(LIFT_TIME * task.fps):
-            height[prediction.running] = np.maximum(height[prediction.running], observation[:, OBJECTS + 2])
+        running = prediction.running
+        if prediction.step <= round(PINCH_TIME * self.fps):
+            self.pinch[running] = 1000 * observation[:, PINCH : PINCH + 3]
+        if prediction.step <= round(LIFT_TIME * self.fps):
+            self.height[running] = np.maximum(self.height[running], observation[:, OBJECTS + 2])
 
-    returns, outcomes, _ = roll_out(agent, worlds, seeds, on_prediction=note)
+
+def play(agent: Agent, task: Task, envs: EnvAdapter, seeds: Sequence[int]) -> Table:
+    """Return each episode's score in points, its early pinch point [mm], and whether its first object was lifted."""
+    motion = EarlyMotion(task, len(seeds))
+    returns, outcomes, _ = roll_out(agent, envs, seeds, [motion])
     score = 100.0 * (returns if task.scored_by_return else outcomes == Outcome.SUCCESS)
-    return {"score": np.where(outcomes == Outcome.BROKEN, np.nan, score), "pinch": pinch, "lifted": height > LIFTED}
+    score[outcomes == Outcome.BROKEN] = np.nan
+    return {"score": score, "pinch": motion.pinch, "lifted": motion.height > LIFTED}
 
 
 def play_in_reference(agent: Agent, task: Task, python: Path, seeds: Sequence[int]) -> Table:
@@ -112,14 +127,14 @@ def play_in_reference(agent: Agent, task: Task, python: Path, seeds: Sequence[in
     starts: dict[str, list[Any]] = defaultdict(list)
     steps: dict[str, list[Any]] = defaultdict(list)
     with reference_envs(task, len(seeds)) as envs:
-        worlds = GymnasiumWorlds([Recorder(env, starts, steps) for env in envs], task)
-        batches = [play(agent, task, worlds, seeds[i : i + len(envs)]) for i in range(0, len(seeds), len(envs))]
+        adapter = GymnasiumAdapter([Recorder(env, starts, steps) for env in envs], task)
+        batches = [play(agent, task, adapter, seeds[i : i + len(envs)]) for i in range(0, len(seeds), len(envs))]
     recorded = {f"start.{key}": rows for key, rows in starts.items()} | {f"step.{key}": steps[key] for key in steps}
     table = {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
     return table | {key: np.array(rows) for key, rows in recorded.items()}
 
 
-def kept(path: Path | None, compute: Callable[[], Table]) -> Table:
+def cached(path: Path | None, compute: Callable[[], Table]) -> Table:
     """Return the table stored at `path`, after computing and storing it if there is none. Without a path, compute."""
     if path is None:
         return compute()
@@ -130,13 +145,14 @@ def kept(path: Path | None, compute: Callable[[], Table]) -> Table:
         return dict(arrays)
 
 
-def under(prefix: str, table: Table) -> Table:
+def with_prefix(prefix: str, table: Table) -> Table:
+    """Return the arrays whose names start with a prefix, named without it."""
     return {key.removeprefix(prefix): rows for key, rows in table.items() if key.startswith(prefix)}
 
 
 def margin_of(values: np.ndarray) -> float:
-    """Half the width of the 95% interval of a mean. Broken episodes are NaN, and are left out."""
-    return float(Z * np.nanstd(values, ddof=1) / np.sqrt(np.isfinite(values).sum()))
+    """Return half the width of the 95% interval of a mean. Broken episodes are NaN, and are left out."""
+    return mean_margin(values[np.isfinite(values)])
 
 
 def report(
@@ -163,7 +179,7 @@ def check_policy(run: Path, reference: Path, episodes: int | None = None, *, fol
 def check_agent(
     agent: Agent, label: str, identity: bytes, reference: Path, episodes: int | None, folder: Path | None
 ) -> bool:
-    """As `check_policy`, for any agent. `identity` must change whenever the agent does."""
+    """Do what `check_policy` does, for any agent. `identity` names its recordings, so it must change when it does."""
     assert agent.task
     task = get_task(agent.task)
     if task.visual:
@@ -171,10 +187,10 @@ def check_agent(
     seeds = [episode_seed(0, "eval", index) for index in range(episodes or EPISODES)]
     digest = hashlib.sha256(identity).hexdigest()[:12]
     path = folder and folder / f"{task.name}-{len(seeds)}-episodes-policy-{digest}.npz"
-    theirs = kept(path, lambda: play_in_reference(agent, task, reference, seeds))
-    worlds = simulated_worlds(agent, len(seeds), "mujoco")
-    paired = play(agent, task, GivenStarts(worlds.env, under("start.", theirs)), seeds)
-    unpaired = play(agent, task, worlds, seeds)
+    theirs = cached(path, lambda: play_in_reference(agent, task, reference, seeds))
+    ours = BatchedAdapter.for_agent(agent, len(seeds), "mujoco")
+    paired = play(agent, task, GivenStarts(ours.env, with_prefix("start.", theirs)), seeds)
+    unpaired = play(agent, task, ours, seeds)
 
     print_header(f"{label} on {task.name}, {len(seeds):,} episodes", "Result", "Limit", "Holds")
     for name, table in (("the reference", theirs), ("ours, from its starts", paired), ("ours", unpaired)):
@@ -196,6 +212,6 @@ def check_agent(
             report("Blocks lifted, points above the reference", lifted.mean(), margin_of(lifted), LIFTED_LIMIT)
         )
     print()
-    passed.append(compare_steps(task.name, under("step.", theirs)))
+    passed.append(compare_steps(task.name, with_prefix("step.", theirs)))
     print()
     return all(passed)

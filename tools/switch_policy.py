@@ -28,6 +28,9 @@ BUTTONS = torch.cartesian_prod(torch.arange(-1.0, 2), torch.arange(-1.0, 2))
 EFFECTS = (torch.cdist(BUTTONS, BUTTONS, p=1) <= 1).long()
 """Row i marks the buttons that pressing button i flips."""
 BITS = 2 ** torch.arange(9)
+"""The bit that stands for each button in a mask."""
+BUTTON_ENTRIES, DARK_ENTRY = 5, 1
+"""How many entries of an observation describe one button, and which of them says that it is dark."""
 _PRESSES = torch.arange(512)[:, None] // BITS % 2
 SOLUTIONS = _PRESSES[(_PRESSES @ EFFECTS % 2 @ BITS).argsort()]
 """For each set of buttons, as a bit mask, the one set of presses that flips exactly those."""
@@ -42,18 +45,20 @@ class Config:
     reference: Path | None = None
     """The Python of an environment that has the authors' `ocbench`. Without it, the policy plays only in ours."""
     steps: int = 1000
-    """Few, so that the policy fails often enough for a difference to show. With 4,000 it hardly ever does."""
+    """Gradient steps. With so few, the policy fails often enough to show a difference. With 4,000 it seldom does."""
     episodes: int = 500
+    """How many episodes to play."""
     recordings: Path | None = None
     """A folder in which to keep what the reference has played, for the next run."""
 
 
 def dark_buttons(states: Tensor) -> Tensor:
-    return states[:, OBJECTS + 1 :: 5].round().long()
+    """Return, with shape (batch, 9), 1 for each dark button and 0 for each blue one."""
+    return states[:, OBJECTS + DARK_ENTRY :: BUTTON_ENTRIES].round().long()
 
 
 def next_button(states: Tensor) -> Tensor:
-    """The nearest of the buttons to press, for whichever colour takes fewer presses."""
+    """Return the nearest of the buttons to press, for whichever colour takes fewer presses."""
     dark = dark_buttons(states)
     to_blue, to_dark = SOLUTIONS[dark @ BITS], SOLUTIONS[(1 - dark) @ BITS]
     presses = torch.where((to_blue.sum(1) <= to_dark.sum(1))[:, None], to_blue, to_dark)
@@ -62,7 +67,7 @@ def next_button(states: Tensor) -> Tensor:
 
 
 def inputs_of(states: Tensor, buttons: Tensor) -> Tensor:
-    """The robot's part of each state, and the offset from the gripper to a button."""
+    """Return the network's inputs: the robot's part of each state, and the offset from the gripper to a button."""
     return torch.cat([states[:, :OBJECTS], BUTTONS[buttons] - states[:, PINCH : PINCH + 2]], dim=1)
 
 
@@ -83,10 +88,11 @@ def samples_of(data: str) -> tuple[Tensor, Tensor]:
 
 
 def train(inputs: Tensor, chunks: Tensor, steps: int) -> Policy:
+    """Return an L1 policy fitted to the inputs and action chunks that `samples_of` gives."""
     torch.manual_seed(0)
     layout = Architecture(task=TASK, head="l1", width=128, depth=4, chunk_length=CHUNK_LENGTH, state_size=OBJECTS + 2)
     policy = Policy(layout)
-    policy.normalization.fit_actions(chunks[:, 0])
+    policy.fit_actions(chunks[:, 0])
     optimizer = torch.optim.Adam(policy.parameters(), 2e-3, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     for rows in torch.randint(len(inputs), (steps, BATCH_SIZE)):

@@ -1,1 +1,1 @@
-"""Running a model in an environment, and scoring it."""
+"""Running a model in environments: the rollout loop, the execution of chunks, and evaluation."""

@@ -1,10 +1,11 @@
-"""What evaluation needs to know about a model, ours or anyone's."""
+"""The `Agent`: a model, ours or anyone's, together with all that the rollout loop must know to run it."""
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -18,22 +19,26 @@ class Agent:
     """A function from observations to action chunks, and how it is to be run."""
 
     act: Callable[..., Tensor]
-    """From observations, shaped as `ChunkDataset` serves them, to (batch, chunk_length, 7) actions in [-1, 1]."""
+    """The model. It maps observations, shaped as `ChunkDataset` serves them, to (batch, chunk_length, 7) actions."""
     task: str | None = None
-    """None is for a Gymnasium environment that is not one of the benchmark's."""
+    """The id of its task, or None for a Gymnasium environment that is not one of the benchmark's."""
     _: KW_ONLY
     chunk_length: int | None = None
-    """Default: the task's, or 1 without a task."""
+    """How many actions one call predicts. By default it is the task's chunk length, or 1 without a task."""
     history: int = 1
+    """How many of the latest observations it sees. More than 1 adds an axis after the batch, oldest first."""
     stride: int = 1
-    """Steps between the observations of a history."""
+    """The number of steps between the observations of a history."""
     resolution: int = 224
+    """The height and the width of the images of a visual task [pixels]."""
     control: str = "open-loop"
+    """How its chunks are executed: open-loop, closed-loop, replanning, delayed or randomly-delayed."""
     device: str = "cpu"
+    """The device on which it wants its observations."""
     noise_size: int = 0
     """If not 0, `act` also gets (batch, noise_size) standard normal noise, each row from its episode's own stream."""
     action_mse: Callable[[Tensor, Tensor], Tensor] = F.mse_loss
-    """How a chunk is compared with the oracle's."""
+    """The function that measures the distance between its chunk and the oracle's, for `test_mse`."""
 
     def __post_init__(self) -> None:
         if isinstance(self.act, Policy):
@@ -45,7 +50,7 @@ class Agent:
 
     @classmethod
     def of(cls, model: "Policy | Agent") -> "Agent":
-        """The agent that runs a policy as it was trained. An agent is returned as it is."""
+        """Return the agent that runs a policy as it was trained. An agent is returned as it is."""
         if isinstance(model, Agent):
             return model
         if not isinstance(model, Policy):
@@ -53,12 +58,24 @@ class Agent:
             raise UsageError(f"cannot evaluate a {kind}: wrap it as ocbench_policies.Agent(model, task)")
         names = ("task", "chunk_length", "history", "stride", "resolution", "control")
         layout = {name: getattr(model.architecture, name) for name in names}
-        device = str(model.action_scale.device)
+        device = str(model.device)
         return cls(model.act, device=device, noise_size=model.noise_size, action_mse=model.action_mse, **layout)
 
     @property
     def actions_per_chunk(self) -> int:
+        """The chunk length, with its default filled in."""
         return self.chunk_length or (get_task(self.task).chunk_length if self.task else 1)
+
+    @contextlib.contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Seed torch, for a model that draws its own noise, and afterwards leave every generator as it was."""
+        device = torch.device(self.device)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.default_generator.manual_seed(int(seed))  # torch.manual_seed would reseed the other GPUs for good
+            if device.type == "cuda":
+                with torch.cuda.device(device):
+                    torch.cuda.manual_seed(int(seed))
+            yield
 
     @contextlib.contextmanager
     def in_eval_mode(self) -> Iterator[None]:

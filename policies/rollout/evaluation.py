@@ -1,28 +1,24 @@
 """Scoring a model, in our simulator or in any Gymnasium environment."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from ocbench_data import BatchedEnv, Oracle, get_task
+from ocbench_data import get_task
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.seeds import episode_seed
-from ocbench_data.outcome import Outcome
-from ocbench_data.store.summary import throughput
 from ocbench_policies.models.policy import Policy
+from ocbench_policies.rollout.adapters import BatchedAdapter, EnvAdapter
 from ocbench_policies.rollout.agent import Agent
-from ocbench_policies.rollout.loop import Episodes, Prediction, roll_out
-from ocbench_policies.rollout.worlds import BatchedWorlds, GymnasiumEnvs, GymnasiumWorlds, Worlds
+from ocbench_policies.rollout.gymnasium_adapter import GymnasiumAdapter, GymnasiumEnvs
+from ocbench_policies.rollout.loop import EpisodeResults, Observer, roll_out
+from ocbench_policies.rollout.oracle_error import OracleError
+from ocbench_policies.rollout.scores import scores_of
 
-MOST_ENVS = 1024
-ORACLE_QUERIES = 8
-"""How many times over the step limit the oracle is asked, for the test-time MSE."""
-Z = 1.96
-"""Standard deviations to either side of a 95% interval."""
+MAX_ENVS = 1024
+"""The most episodes that our simulator plays at once."""
 
 
 def evaluate(
@@ -36,10 +32,20 @@ def evaluate(
     oracle: bool = False,
     watch: Callable[[Any], None] | None = None,
 ) -> dict[str, float]:
-    """Score a model on start states that no dataset has, and return the metrics that docs/evaluation.md lists.
+    """Score a model on start states that no dataset has.
 
-    `env` is a Gymnasium environment, a list of them or a vector environment, to use in place of our batched one.
-    `oracle` adds `test_mse`. `watch` gets the environment of the first batch of episodes at every step.
+    Args:
+        model: A trained policy, or any function wrapped as an `Agent`.
+        episodes: How many episodes to play.
+        env: A Gymnasium environment, a list of them or a vector environment, to use in place of our simulator.
+        control: The control strategy. By default it is the model's own.
+        seed: Together with an episode's index, it gives that episode's start state and noise.
+        backend: Our simulator's physics back end: `auto`, `mujoco` or `warp`.
+        oracle: Whether to add `test_mse`, the distance from the oracle's actions.
+        watch: A function that gets the environment of the first batch of episodes, at its start and after each step.
+
+    Returns:
+        The metrics by name, such as `success_rate`. The manual's page on evaluation lists them all.
     """
     require_within("episodes", episodes, 1, 10**7)
     require_within("seed", seed, 0, 2**63 - 1)
@@ -50,82 +56,31 @@ def evaluate(
     if env is not None and (oracle or backend != "auto"):
         raise UsageError("oracle and backend are options of our own simulator: leave them or env out")
     task = get_task(agent.task) if agent.task else None
-    given = None if env is None else GymnasiumWorlds(env, task)
-    size, batches = given.count if given else MOST_ENVS, []
-    oracle_errors: list[float] = []
-    with _seeded(torch.device(agent.device), seed), agent.in_eval_mode():
-        for first in range(0, episodes, size):
-            seeds = [episode_seed(seed, "eval", index) for index in range(first, min(first + size, episodes))]
-            worlds: Worlds = given or simulated_worlds(agent, len(seeds), backend)
-            compare = _oracle_comparison(agent, worlds.env, seeds, seed, oracle_errors) if oracle else None
-            batches.append(roll_out(agent, worlds, seeds, watch=None if first else watch, on_prediction=compare))
+    given = None if env is None else GymnasiumAdapter(env, task)
+    batch_size, batches, oracle_errors = given.num_envs if given else MAX_ENVS, [], []
+    with agent.seeded(seed), agent.in_eval_mode():
+        for first in range(0, episodes, batch_size):
+            seeds = [episode_seed(seed, "eval", index) for index in range(first, min(first + batch_size, episodes))]
+            envs: EnvAdapter = given or BatchedAdapter.for_agent(agent, len(seeds), backend)
+            observers: list[Observer] = [_Watcher(watch, envs.env)] if watch and first == 0 else []
+            if oracle:
+                observers.append(comparison := OracleError(agent, envs.env, seeds, seed))
+            batches.append(roll_out(agent, envs, seeds, observers))
+            oracle_errors += comparison.errors if oracle else []
     task = given.task if given else task
     by_return = bool(task and task.scored_by_return) or bool(given and not given.reports_success)
-    results = scores_of(Episodes.join(batches), worlds.step_limit, by_return)
-    return results | {"test_mse": float(np.mean(oracle_errors))} if oracle else results
+    scores = scores_of(EpisodeResults(*map(np.concatenate, zip(*batches, strict=True))), envs.step_limit, by_return)
+    return scores | {"test_mse": float(np.mean(oracle_errors))} if oracle else scores
 
 
-def simulated_worlds(agent: Agent, count: int, backend: str) -> BatchedWorlds:
-    """Worlds of the agent's task in our simulator, on the agent's GPU if the back end can use it."""
-    assert agent.task
-    device = agent.device if torch.device(agent.device).type == "cuda" and backend != "mujoco" else None
-    options: dict[str, Any] = {"backend": backend, "device": device, "resolution": agent.resolution}
-    return BatchedWorlds(BatchedEnv(agent.task, count, autoreset=False, **options))
+class _Watcher(Observer):
+    """Passes the environment to a user's function, at the start and after each step."""
 
+    def __init__(self, watch: Callable[[Any], None], env: Any) -> None:
+        self.watch, self.env = watch, env
 
-@contextlib.contextmanager
-def _seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """Seed torch for a model that draws its own noise, and afterwards leave every generator as it was."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(int(seed))  # torch.manual_seed would reseed the other GPUs for good
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(int(seed))
-        yield
+    def on_reset(self) -> None:
+        self.watch(self.env)
 
-
-def _oracle_comparison(
-    agent: Agent, env: BatchedEnv, seeds: Sequence[int], seed: int, errors: list[float]
-) -> Callable[[Prediction], None]:
-    """Return a function that now and then adds to `errors` the MSE between each predicted chunk and the oracle's."""
-    oracle = Oracle(env.task, motion="spline", variety=0, seed=seed, backend=env.sim.backend, device=env.sim.device)
-    next_query = 0
-
-    def compare(prediction: Prediction) -> None:
-        nonlocal next_query
-        if prediction.step >= next_query:
-            next_query += env.task.step_limit // ORACLE_QUERIES
-            states = env.sim.stored_state() | {"seed": np.array(seeds, np.uint64)}
-            advice = oracle.chunk({name: rows[prediction.running] for name, rows in states.items()}, agent.chunk_length)
-            error = agent.action_mse(prediction.chunk, torch.from_numpy(advice).to(prediction.chunk))
-            errors.extend([float(error)] * len(advice))
-
-    return compare
-
-
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """The 95% interval of a success rate."""
-    centre, margin = successes + Z**2 / 2, Z * (successes * (trials - successes) / trials + Z**2 / 4) ** 0.5
-    return max(0, (centre - margin) / (trials + Z**2)), min(1, (centre + margin) / (trials + Z**2))
-
-
-def scores_of(episodes: Episodes, step_limit: int, by_return: bool) -> dict[str, float]:
-    """The metrics of some episodes. Those whose physics broke say nothing of the model, and are only counted."""
-    sound = episodes.outcomes != Outcome.BROKEN
-    if not sound.any():
-        raise UsageError(f"the physics broke in all {len(sound)} episodes, so there is no score: try another back end")
-    returns, outcomes, lengths = (column[sound] for column in episodes)
-    if by_return:
-        results = {"score": returns.mean()}
-        if len(returns) > 1:
-            margin = Z * returns.std(ddof=1) / np.sqrt(len(returns))
-            results |= {"score_low": returns.mean() - margin, "score_high": returns.mean() + margin}
-    else:
-        success = outcomes == Outcome.SUCCESS
-        low, high = wilson_interval(int(success.sum()), len(success))
-        results = {"success_rate": success.mean(), "success_low": low, "success_high": high}
-        results |= {"score": success.mean(), "score_low": low, "score_high": high}
-        results["throughput"] = throughput(success, lengths, step_limit)
-    results |= {"mean_return": returns.mean(), "mean_length": lengths.mean()}
-    counts = {"episodes": len(sound), "broken_episodes": int((~sound).sum())}
-    return {name: float(value) for name, value in results.items()} | counts
+    def on_step(self, stepped: np.ndarray, rewards: np.ndarray) -> None:
+        self.watch(self.env)
