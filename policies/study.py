@@ -1,4 +1,4 @@
-"""`ocb-study`."""
+"""The `ocb-study` command, which repeats an experiment of the paper."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,23 +14,27 @@ from ocbench_policies.studies.grids import SCALES, STUDIES, Name, Scale
 
 @dataclass(frozen=True)
 class Config:
-    """Repeat a finding of the paper: generate its data, train its grid, and write a CSV and a plot. It resumes."""
+    """Repeat an experiment of the paper, from its data to a table and a plot. Repeat the command to resume."""
 
     study: Positional[Name]
+    """The experiment to run."""
     scale: Scale | None = None
-    """Default: paper on a GPU and small on a CPU. tiny only shows that everything runs."""
+    """How much to train. tiny only shows that everything runs. Default: paper on a GPU, and small on a CPU."""
     tasks: tuple[str, ...] | None = None
-    """Default: the paper's."""
+    """The tasks to train on. Default: those that the paper uses for this experiment."""
     seeds: int = 2
+    """The number of runs of each variant on each task."""
     out: Path | None = None
-    """Default: studies/STUDY-SCALE."""
+    """The folder for the data, the runs and the results. Default: studies/STUDY-SCALE."""
 
 
 @command(Config)
 def main(config: Config) -> None:
+    """Run a study and print its summary."""
     study = STUDIES[config.study]
     tasks = [get_task(task).name for task in config.tasks or study.tasks]
     require_within("seeds", config.seeds, 1, 1000)
+    # These load torch, which `--help` and a refusal should not wait for.
     import torch
 
     from ocbench_policies.studies.runner import require_own_outputs, run_grid, write_outputs

@@ -1,4 +1,4 @@
-"""`ocb-train`, or `torchrun policies/train.py` on one or many GPUs."""
+"""The `ocb-train` command. `torchrun policies/train.py` runs the same on one or many GPUs."""
 
 from ocbench_data.cli.command import command
 from ocbench_policies.training.config import TrainConfig
@@ -6,6 +6,8 @@ from ocbench_policies.training.config import TrainConfig
 
 @command(TrainConfig)
 def main(config: TrainConfig) -> None:
+    """Train a policy, or resume its run."""
+    # These load torch, which `--help` should not wait for.
     from ocbench_policies.training.torch_settings import command_settings
     from ocbench_policies.training.trainer import train
 

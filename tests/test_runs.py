@@ -26,7 +26,7 @@ from training_helpers import (
 from ocbench_data import BatchedEnv, FreshChunks, Knobs, UsageError
 from ocbench_policies import load_policy
 from ocbench_policies import train as command
-from ocbench_policies.algorithms.cloning import BehaviorCloning
+from ocbench_policies.algorithms.base import Algorithm
 from ocbench_policies.training.trainer import train
 
 RUN_FILES = ["config.json", "metrics.jsonl", "policy.safetensors", "result.json", "tensorboard", "trainer.safetensors"]
@@ -129,10 +129,13 @@ def test_more_steps_at_a_constant_rate_give_the_longer_run(blocks, tmp_path):
 
 def test_more_steps_on_a_cosine_go_on_at_the_rates_of_the_longer_run(blocks, tmp_path, monkeypatch, capsys):
     train(tiny(blocks, tmp_path, steps=3, learning_rate=1.0e-3))
-    step, rates = BehaviorCloning.step, []
-    monkeypatch.setattr(
-        BehaviorCloning, "step", lambda self, rate, *batch: rates.append(rate) or step(self, rate, *batch)
-    )
+    update, rates = Algorithm.update, []
+
+    def recording_update(algorithm, batch):
+        rates.append(algorithm.optimizer.adam.param_groups[0]["lr"])
+        return update(algorithm, batch)
+
+    monkeypatch.setattr(Algorithm, "update", recording_update)
     train(tiny(blocks, tmp_path, steps=6, learning_rate=1.0e-3))
     assert rates == pytest.approx([0.5e-3, 0.25e-3, 0.067e-3], rel=1e-3)
     assert "followed a cosine over 3 steps" in capsys.readouterr().out

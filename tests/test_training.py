@@ -14,6 +14,7 @@ from ocbench_data import BatchedEnv, ChunkDataset, UsageError, get_task, load_da
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_policies import load_policy, study
+from ocbench_policies.algorithms.optimization import LossOptimizer, OptimizerSettings
 from ocbench_policies.models.policy import Architecture
 from ocbench_policies.studies.grids import STUDIES
 from ocbench_policies.training.config import TrainConfig
@@ -83,11 +84,9 @@ def test_two_ranks_have_the_gradients_of_one_with_the_joined_batch(blocks, tmp_p
 
 
 def test_ranks_exchange_gradients_in_bf16_when_they_train_in_it(tmp_path, monkeypatch):
-    from ocbench_policies.algorithms.cloning import BehaviorCloning
-
     class Squares(torch.nn.Linear):
         def forward(self, x):
-            return (self.weight * x).square().sum()  # autocast leaves this in float32
+            return {"squares": (self.weight * x).square().sum()}  # autocast leaves this in float32
 
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
@@ -95,14 +94,14 @@ def test_ranks_exchange_gradients_in_bf16_when_they_train_in_it(tmp_path, monkey
         for bf16 in (False, True):
             module, x = Squares(100, 1, bias=False), torch.rand(100)
             exact = 2 * module.weight.detach() * x * x
-            BehaviorCloning(module, torch.device("cpu"), compile=False, bf16=bf16).step(1e-3, x)
+            LossOptimizer(module, OptimizerSettings(device=torch.device("cpu"), learning_rate=1e-3, bf16=bf16)).step(x)
             torch.testing.assert_close(module.weight.grad, exact.bfloat16().float() if bf16 else exact)
     finally:
         torch.distributed.destroy_process_group()
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(blocks, tmp_path, monkeypatch):
-    monkeypatch.setattr("ocbench_policies.training.loop.rate_at", lambda step, *_: 1 if step < 2 else 1e38)
+    monkeypatch.setattr(OptimizerSettings, "rate_factor", lambda _, step: 1 if step < 2 else 1e38)
     with pytest.raises(UsageError, match="not finite"):
         train(tiny(blocks, tmp_path, steps=6, eval_every=2))
     assert all(parameter.isfinite().all() for parameter in load_policy(tmp_path).parameters())

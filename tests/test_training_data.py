@@ -15,7 +15,7 @@ from ocbench_data.generate.images import add_images, declare_images
 from ocbench_data.store.manifest import Manifest
 from ocbench_data.store.writer import Writer
 from ocbench_policies import load_policy
-from ocbench_policies.training import sources
+from ocbench_policies.training.episodes import fingerprint
 from ocbench_policies.training.trainer import train
 
 
@@ -81,15 +81,15 @@ def test_a_plain_command_does_not_pass_for_a_run_on_other_data_in_the_default_fo
 
 def test_datasets_that_differ_only_after_their_first_part_are_told_apart(tmp_path):
     first, second = (load_dataset(write_numbered(tmp_path / str(last), [5, 6, 7, last])) for last in (8, 9))
-    assert sources.identity(first) != sources.identity(second)
+    assert fingerprint(first) != fingerprint(second)
 
 
 def test_the_same_episodes_with_other_images_are_told_apart(tmp_path):
     folders = [generate(tmp_path / str(interval), episodes=1) for interval in (300, 400)]
-    assert len({sources.identity(load_dataset(folder)) for folder in folders}) == 1
+    assert len({fingerprint(load_dataset(folder)) for folder in folders}) == 1
     for folder in folders:
         add_images(folder, ImageConfig(resolution=16, image_interval=int(folder.name)), workers=1)
-    assert len({sources.identity(load_dataset(folder)) for folder in folders}) == 2
+    assert len({fingerprint(load_dataset(folder)) for folder in folders}) == 2
 
 
 def test_a_run_resumes_on_its_episodes_after_they_are_moved_and_extended(described, tmp_path):

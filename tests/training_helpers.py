@@ -5,7 +5,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from ocbench_policies.algorithms.cloning import BehaviorCloning
+from ocbench_policies.algorithms.base import Algorithm
 from ocbench_policies.training.config import TrainConfig
 from ocbench_policies.training.metrics import read_metrics
 
@@ -37,7 +37,7 @@ def assert_same_state(first, second):
 @contextlib.contextmanager
 def during_step(number, action):
     """Call `action` within a training step. The next step that this process takes is number 1."""
-    step, taken = BehaviorCloning.step, []
+    step, taken = Algorithm.update, []
 
     def counted(*arguments):
         taken.append(None)
@@ -46,7 +46,7 @@ def during_step(number, action):
         return step(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(BehaviorCloning, "step", counted)
+        patch.setattr(Algorithm, "update", counted)
         yield
 
 

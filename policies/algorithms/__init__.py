@@ -1,1 +1,1 @@
-"""Learning algorithms. Each owns its networks and optimisers."""
+"""Learning algorithms. Each owns its networks and its optimiser, and turns a batch into one gradient step."""

@@ -1,5 +1,6 @@
-"""Running a study's grid, and drawing what comes of it."""
+"""Training the runs of a study, and writing its tables and its plot."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,20 +23,36 @@ from ocbench_policies.training.metrics import AVERAGED_EVALUATIONS, read_metrics
 from ocbench_policies.training.trainer import train
 
 OUTPUTS = ("results.csv", "summary.csv", "plot.png")
+MIN_WIDTH = 8
+MAX_VALIDATION_EPISODES = 1000
+Z_95 = 1.96
+"""The number of standard errors on either side of a 95% interval."""
 
 
 def run_grid(study: Study, scale: Settings, tasks: Sequence[str], seeds: int, root: Path) -> pd.DataFrame:
-    """Train what has not been trained, and return a row for each evaluation of each run."""
+    """Train or resume every run of a study.
+
+    Args:
+        study: The variants to compare.
+        scale: The settings that all runs share, from `SCALES`.
+        tasks: The names of the tasks to train on.
+        seeds: The number of runs of each variant on each task.
+        root: The folder for the datasets and the runs.
+
+    Returns:
+        A row for each evaluation of each run, with its `task`, `variant`, `seed`, `step` and metrics.
+    """
     rows: list[dict[str, Any]] = []
-    networks = set()
+    network_versions = set()
     for task in map(get_task, tasks):
         for variant, settings in study.variants.items():
             for seed in range(seeds):
                 folder = root / task.name / f"{variant.replace(',', '').replace(' ', '-')}-{seed}"
-                train(_prepare(study, task, scale | settings | {"seed": seed, "out": folder}, root))
+                train(_prepare_run(study, task, scale | settings | {"seed": seed, "out": folder}, root))
                 rows += [{"task": task.name, "variant": variant, "seed": seed, **row} for row in read_metrics(folder)]
-                networks.add(Architecture.from_stored(read_checkpoint(folder / POLICY_FILE).architecture).version)
-    if len(networks) > 1:
+                architecture = Architecture.from_stored(read_checkpoint(folder / POLICY_FILE).architecture)
+                network_versions.add(architecture.version)
+    if len(network_versions) > 1:
         warnings.warn(
             f"some runs in {root} have the networks of an earlier release, so they do not compare with the others: "
             "choose another --out",
@@ -49,32 +66,31 @@ def run_grid(study: Study, scale: Settings, tasks: Sequence[str], seeds: int, ro
     return table
 
 
-def _prepare(study: Study, task: Task, settings: Settings, root: Path) -> TrainConfig:
-    """A run's config, with its data generated."""
-    knobs, growth, widen = (
-        Knobs(markovian=settings.pop("markovian", False)),
-        settings.pop("growth", None),
-        settings.pop("widen", 1),
-    )
+def _prepare_run(study: Study, task: Task, settings: Settings, root: Path) -> TrainConfig:
+    """Return the config of one run, after generating its dataset under `root` unless it streams."""
+    knobs = Knobs(markovian=settings.pop("markovian", False))
+    data_factor, width_factor = settings.pop("data_factor", None), settings.pop("width_factor", 1)
     config = TrainConfig(task=task.name, test_mse="test_mse" in study.metrics, **settings)
-    config = replace(config, width=max(8, round(config.with_preset(task, on_gpu=False).width * widen)))
+    preset_width = config.with_preset(task, on_gpu=False).width
+    config = replace(config, width=max(MIN_WIDTH, round(preset_width * width_factor)))
     if study.streaming and config.preset == "paper" and not task.visual:
         return replace(config, streaming=True, knobs=knobs)
-    data_seed = config.seed if growth else 0  # where the dataset is what is studied, each run draws its own
-    base = config.episodes or task.paper.episodes
-    data = root / "data" / f"{task.name}{'-markovian' * knobs.markovian}-{data_seed}"
-    episodes = base * (growth or 1)
+
+    data_seed = config.seed if data_factor else 0  # where the dataset is what is studied, each seed draws its own
+    folder = root / "data" / f"{task.name}{'-markovian' if knobs.markovian else ''}-{data_seed}"
+    base_episodes = config.episodes or task.paper.episodes
+    episodes = base_episodes * (data_factor or 1)
     generate_dataset(
         GenerationConfig(
             task=task.name,
             episodes=episodes,
-            val_episodes=min(-(-base // 10), 1000),
-            out=data,
+            val_episodes=min(math.ceil(base_episodes / 10), MAX_VALIDATION_EPISODES),
+            out=folder,
             seed=data_seed,
             knobs=knobs,
         )
     )
-    return replace(config, data=str(data), episodes=episodes)
+    return replace(config, data=str(folder), episodes=episodes)
 
 
 def require_own_outputs(root: Path) -> None:
@@ -88,7 +104,7 @@ def require_own_outputs(root: Path) -> None:
 
 def write_outputs(study: Study, table: pd.DataFrame, root: Path) -> pd.DataFrame:
     """Write every evaluation, the summary and the plot, and return the summary."""
-    summary = final_table(study, table)
+    summary = summary_table(study, table)
     results_path, summary_path, plot_path = (root / name for name in OUTPUTS)
     write_atomically(results_path, table.to_csv(index=False).encode())
     write_atomically(summary_path, summary.to_csv().encode())
@@ -97,8 +113,8 @@ def write_outputs(study: Study, table: pd.DataFrame, root: Path) -> pd.DataFrame
     return summary
 
 
-def final_table(study: Study, table: pd.DataFrame) -> pd.DataFrame:
-    """As in Tables 6 and 7: each run's last five evaluations averaged, then the mean and deviation over seeds."""
+def summary_table(study: Study, table: pd.DataFrame) -> pd.DataFrame:
+    """Return each variant's mean and standard deviation over seeds. A run counts as its last five evaluations' mean."""
     last = table.groupby(["task", "variant", "seed"], sort=False).tail(AVERAGED_EVALUATIONS)
     runs = last.groupby(["task", "variant", "seed"], sort=False)[list(study.metrics)].mean()
     summary = runs.groupby(["task", "variant"], sort=False).agg(["mean", "std"])
@@ -106,7 +122,10 @@ def final_table(study: Study, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def plot_study(study: Study, table: pd.DataFrame, path: Path) -> None:
-    """A panel per task and metric. Bands are 95% intervals over seeds, or for one seed's success over its episodes."""
+    """Save a PNG of learning curves, with a panel for each task and metric.
+
+    Bands are 95% intervals over seeds. With one seed, the band of the success rate is over its episodes.
+    """
     tasks = table["task"].unique()
     figure = Figure(figsize=(max(5.5, 4 * len(study.metrics)), 3.2 * len(tasks) + 0.4), layout="constrained")
     figure.suptitle(study.title)
@@ -114,7 +133,7 @@ def plot_study(study: Study, table: pd.DataFrame, path: Path) -> None:
         for metric, axes in zip(study.metrics, panels, strict=True):
             for variant, runs in table[table["task"] == task].groupby("variant", sort=False):
                 by_step = runs.groupby("step")
-                mean, margin = by_step[metric].mean(), 1.96 * np.nan_to_num(by_step[metric].sem())
+                mean, margin = by_step[metric].mean(), Z_95 * np.nan_to_num(by_step[metric].sem())
                 low, high = mean - margin, mean + margin
                 if metric == "success_rate" and runs["seed"].nunique() == 1 and not get_task(task).scored_by_return:
                     low, high = by_step["success_low"].mean(), by_step["success_high"].mean()

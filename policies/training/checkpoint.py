@@ -1,8 +1,11 @@
-"""Checkpoints in safetensors. `policy.safetensors` is all that using a policy takes; the other file resumes a run.
+"""Reading and writing checkpoints, which are safetensors files.
 
-A file's metadata has two entries. `ocbench` is a JSON header with `format_version` and the fields of `Checkpoint`.
-`sha256` covers that text and every tensor. Format version 1 has no checksum, metrics or versions, and its
-`trainer.safetensors` has only the step in its header.
+A run has two. `policy.safetensors` holds all that using the policy takes. `trainer.safetensors` holds the same and
+Adam's state, and is for resuming.
+
+A file's metadata has two entries. `ocbench` is a JSON header with `format_version` and the fields of `Checkpoint` that
+are not tensors. `sha256` is a checksum of that header and of every tensor. Format 1 has no checksum, metrics or
+versions, and its `trainer.safetensors` has only the step in its header.
 """
 
 import hashlib
@@ -31,22 +34,26 @@ OPTIMIZER_PREFIX = "adam/"
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """All that a run has reached at one step."""
+    """The state of a run after some gradient steps."""
 
     step: int
+    """The number of steps taken."""
     architecture: dict[str, Any] = field(default_factory=dict)
+    """The fields of the policy's `Architecture`."""
     config: dict[str, Any] = field(default_factory=dict)
+    """The run's settings."""
     metrics: list[dict[str, float]] | None = None
-    """A row for each evaluation so far. None in format version 1."""
+    """A row for each evaluation so far. None in format 1."""
     versions: dict[str, str] = field(default_factory=dict)
-    """Those of the libraries that wrote the checkpoint."""
+    """The version of each library that wrote the checkpoint."""
     weights: dict[str, Tensor]
+    """The policy's `state_dict`, which includes its normalisation."""
     optimizer: dict[str, Tensor]
     """Adam's state. It is empty in `policy.safetensors`."""
 
 
 class DamagedCheckpoint(UsageError):
-    """A checkpoint that cannot be trusted."""
+    """A checkpoint file that cannot be trusted. The remedy in the message depends on which files lie beside it."""
 
     def __init__(self, path: Path, fault: object) -> None:
         super().__init__(path, " ".join(str(fault).split())[:100])
@@ -64,6 +71,7 @@ class DamagedCheckpoint(UsageError):
 
 
 def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+    """Return the SHA-256 of a header and of each tensor's name, type, shape and bytes."""
     digest = hashlib.sha256(header.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"\n{name} {str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}\n".encode())
@@ -72,7 +80,7 @@ def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    """Replace a checkpoint's file in one step. Only `trainer.safetensors` gets the optimizer's state."""
+    """Write a checkpoint file atomically. Only `trainer.safetensors` gets the optimizer's state."""
     fields = dict(vars(checkpoint))
     tensors, optimizer = dict(fields.pop("weights")), fields.pop("optimizer")
     if path.name == TRAINER_FILE:
@@ -83,7 +91,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Read and check a checkpoint's file. Its tensors are on the CPU."""
+    """Return the checkpoint in a file, with its tensors on the CPU. A damaged file or a newer format is refused."""
     if not path.is_file():
         raise UsageError(f"there is no checkpoint at {path}: give the folder of a run of ocb-train")
     try:
@@ -104,7 +112,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def restore_policy(checkpoint: Checkpoint, path: Path) -> Policy:
-    """Rebuild the policy of a checkpoint, on the CPU. `path` is the file that it was read from."""
+    """Return the policy of a checkpoint, on the CPU. `path` names its file in error messages."""
     if unknown := checkpoint.architecture.keys() - Architecture.__dataclass_fields__.keys():
         raise UsageError(f"{path} has an architecture with {min(unknown)!r}, which is new: upgrade ocbench-data")
     if (head := checkpoint.architecture.get("head")) and head not in HEADS:
@@ -119,7 +127,16 @@ def restore_policy(checkpoint: Checkpoint, path: Path) -> Policy:
 
 
 def load_policy(source: str | Path, device: str = "cpu", *, revision: str | None = None) -> Policy:
-    """Load a trained policy from a run's folder, its `policy.safetensors`, or a Hub model repo that holds that file."""
+    """Load a trained policy.
+
+    Args:
+        source: A run's folder, its `policy.safetensors`, or a Hub model repo (`owner/name`) that holds that file.
+        device: The torch device to put the policy on.
+        revision: For a Hub repo, a branch, a tag or a commit. Default: the latest commit.
+
+    Returns:
+        The policy, in eval mode.
+    """
     path = Path(source).expanduser()
     if names_a_repo(source) and path.suffix != ".safetensors":
         from huggingface_hub import errors, hf_hub_download

@@ -1,18 +1,18 @@
-"""What to train, and the presets that fill in whatever is left out. Importing this loads no torch."""
+"""The settings of a training run, which are also the flags of `ocb-train`. Importing this module loads no torch."""
 
 import importlib.util
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.tasks.registry import Task, get_task
 from ocbench_policies.heads import HEADS
+from ocbench_policies.training.presets import Preset, preset_values
 
 Control = Literal["open-loop", "closed-loop", "replanning", "delayed", "randomly-delayed"]
-Preset = Literal["paper", "small"]
 Schedule = Literal["constant", "cosine"]
 Features = Literal["handcrafted", "standardized", "xyz-0.1", "xyz-10"]
 Outcomes = Literal["successful", "all"]
@@ -25,6 +25,7 @@ CHOICES = {
     "features": get_args(Features),
     "outcomes": get_args(Outcomes),
 }
+"""The values that each named choice of a config may have."""
 LIMITS: dict[str, tuple[float, float]] = {
     "seed": (0, 2**31),
     "steps": (1, math.inf),
@@ -39,72 +40,78 @@ LIMITS: dict[str, tuple[float, float]] = {
     "eval_every": (1, math.inf),
     "eval_episodes": (0, 10**7),
 }
-"""The least and the most that each number of a config may be."""
+"""The lowest and the highest value that each number of a config may have."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """Train a policy and evaluate it. Flags without a default come from the preset. Repeat a command to resume."""
+    """Train a policy and evaluate it. Repeat a command to resume its run."""
 
     task: str | None = None
-    """Default: that of the data, or block-lite-single-task1. A visual- task trains on images."""
+    """The task to learn. A visual- task trains on images. Default: the task of --data, or block-lite-single-task1."""
     data: str | None = None
-    """A dataset's folder, a Hub repo or ocbench/TASK. Default: the data that the other flags describe, in data/TASK."""
+    """A dataset's folder, a Hub repo or ocbench/TASK. Default: a dataset that is generated in data/TASK."""
     policy: str = "flow"
-    """bc, l1, flow, fsq, or any other file in policies/heads."""
+    """The policy's head: bc, l1, flow, fsq, or one of your own."""
     out: Path | None = None
-    """The run's folder. Default: runs/TASK-POLICY."""
+    """The folder for the run's checkpoints and metrics. Default: runs/TASK-POLICY."""
     preset: Preset | None = None
-    """paper is its Table 2, and the default on a GPU. small is the default on a CPU."""
+    """Gives a value to each size that you leave out. Default: paper on a GPU, and small on a CPU."""
     seed: int = 0
+    """Seeds the initial weights, the order of the samples and the start states of evaluations."""
 
     steps: int | None = None
-    """Gradient steps. Repeat a command with more to train its run further."""
+    """The number of gradient steps. Raise it to train a finished run further. Default: the preset's."""
     batch_size: int | None = None
-    """Over all ranks."""
+    """The number of samples in a gradient step, summed over all ranks. Default: the preset's."""
     learning_rate: float | None = None
+    """Adam's peak learning rate. Default: the preset's."""
     schedule: Schedule | None = None
+    """How the learning rate changes. cosine warms up and then falls to zero. Default: the preset's."""
     width: int | None = None
+    """The number of units in a hidden layer. Default: the preset's."""
     depth: int = 8
-    """Hidden layers, an even number."""
+    """The number of hidden layers in residual blocks. It must be even."""
     chunk_length: int | None = None
+    """The number of consecutive actions that the policy predicts at once. Default: the task's."""
     history: int = 1
-    """How many of the latest observations the policy sees."""
+    """The number of recent observations that the policy sees."""
     control: Control = "open-loop"
-    """How chunks are executed. closed-loop trains on single actions."""
+    """How predicted chunks are executed. closed-loop predicts one action at a time."""
     features: Features = "handcrafted"
-    """The state's scaling. The last two standardise, then multiply positions by that factor."""
+    """How the state is scaled. handcrafted leaves it as stored. xyz-F standardises it, then multiplies positions by F."""
     encoder: str | None = None
-    """The timm model of a visual policy."""
+    """The name of the timm model that encodes images. Default: the preset's."""
     crop: bool = True
-    """Augment images with random crops."""
+    """Augment training images with small random shifts."""
     blind: bool = False
-    """Blank every observation, for a baseline."""
+    """Replace every observation with zeros, to measure a baseline."""
 
     episodes: int | None = None
-    """Train on only the first so many episodes. With --streaming: how many make a round."""
+    """Train on only this many first episodes. With --streaming, the episodes in a round. Default: all, or the preset's."""
     outcomes: Outcomes | None = None
-    """Which episodes of a dataset to train on. Default: the successful ones."""
+    """Which episodes to train on. Default: the successful ones."""
     streaming: bool = False
-    """Train on fresh episodes, generated meanwhile and never written to disk."""
+    """Train on rounds of fresh episodes, which are generated during training and never written to disk."""
     refresh_every: int | None = None
-    """Steps between rounds of fresh episodes."""
+    """With --streaming, the number of gradient steps on each round. Default: the preset's."""
     knobs: Knobs = field(default_factory=Knobs)
-    """The demonstrator of data that the trainer generates."""
+    """How the demonstrator behaves in the data that the trainer generates."""
 
     eval_every: int | None = None
-    """Steps between checkpoints, each with an evaluation."""
+    """The number of steps between evaluations. Each also writes a checkpoint. Default: the preset's."""
     eval_episodes: int | None = None
-    """0 skips the simulator."""
+    """The number of simulated episodes in an evaluation. 0 measures only losses. Default: the preset's."""
     test_mse: bool = True
-    """Compare the policy with the oracle on the states that it reaches."""
+    """In evaluations, compare the policy's actions with the oracle's on the states that the policy reaches."""
     backend: Literal["auto", "mujoco", "warp"] = "auto"
+    """The physics engine for generation and evaluation. auto chooses warp on a GPU, and mujoco on a CPU."""
     compile: bool = True
-    """Use torch.compile. On a CPU it needs a C++ compiler."""
+    """Speed training up with torch.compile. On a CPU it needs a C++ compiler."""
     bf16: bool | None = None
-    """Default: where the hardware has it, except for the paper preset's FSQ on states."""
+    """Compute in bf16. Default: where the hardware supports it, except for the paper preset's FSQ on states."""
     wandb: str | None = None
-    """A Weights & Biases project to log to as well."""
+    """A Weights & Biases project that also receives the metrics. Default: they go only to the run's folder."""
 
     def __post_init__(self) -> None:
         if self.task is not None:
@@ -131,23 +138,30 @@ class TrainConfig:
             )
 
     def with_preset(self, task: Task, on_gpu: bool) -> "RunConfig":
-        """This config with every open field filled in."""
+        """Return this config with a value for every field that was left out.
+
+        Args:
+            task: The task that the run learns.
+            on_gpu: Whether it trains on a GPU, which decides the default preset.
+        """
         if (self.encoder and not task.visual) or (task.visual and self.features != "handcrafted"):
             raise UsageError("--encoder is for visual- tasks and --features for the others: leave one out")
         preset = self.preset or ("paper" if on_gpu else "small")
-        values = (_paper if preset == "paper" else _small)(task, self.policy)
+        defaults = preset_values(preset, task, self.policy)
         if not self.streaming:
-            del values["episodes"], values["refresh_every"]
-        values |= {"preset": preset, "out": Path("runs", f"{task.name}-{self.policy}")}
-        values["chunk_length"] = 1 if self.control == "closed-loop" else task.chunk_length
-        filled = {name: value for name, value in values.items() if getattr(self, name) is None}
-        filled["task"] = task.name
-        return RunConfig(**vars(self) | filled)
+            del defaults["episodes"], defaults["refresh_every"]
+        defaults |= {
+            "preset": preset,
+            "out": Path("runs", f"{task.name}-{self.policy}"),
+            "chunk_length": 1 if self.control == "closed-loop" else task.chunk_length,
+        }
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return RunConfig(**defaults | given | {"task": task.name})
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(TrainConfig):
-    """A config after its preset has been applied."""
+    """A `TrainConfig` after its preset has been applied, so that these fields are never None."""
 
     task: str
     out: Path
@@ -159,37 +173,3 @@ class RunConfig(TrainConfig):
     chunk_length: int
     eval_every: int
     eval_episodes: int
-
-
-def _paper(task: Task, policy: str) -> dict[str, Any]:
-    """Table 2 and Appendix D."""
-    return {
-        "steps": 250_000 if task.visual else 2_000_000,
-        "batch_size": 256 if task.visual or policy == "fsq" else 1024,
-        "learning_rate": 1e-4,
-        "schedule": "constant",
-        "width": (1024 if task.lite else 4096) // (2 if policy == "fsq" else 1),
-        "encoder": "convnextv2_nano" if task.visual else None,
-        "episodes": 25_000,
-        "refresh_every": 100_000,
-        "eval_every": 50_000,
-        "eval_episodes": 500,
-        # The authors offer lower precision for BC and flow only. On images, float32 would double the GPU memory.
-        "bf16": False if policy == "fsq" and not task.visual else None,
-    }
-
-
-def _small(task: Task, policy: str) -> dict[str, Any]:
-    """Minutes on two cores."""
-    return {
-        "steps": 5000 if task.visual else 60_000,
-        "batch_size": 64 if task.visual else 256,
-        "learning_rate": 1e-3,
-        "schedule": "cosine",
-        "width": 256,
-        "encoder": "test_resnet" if task.visual else None,
-        "episodes": 500,
-        "refresh_every": 10_000,
-        "eval_every": 20_000,
-        "eval_episodes": 100,
-    }

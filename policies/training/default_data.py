@@ -1,4 +1,4 @@
-"""The dataset of a run that is given no `--data`: what its flags describe, and the folder that holds it."""
+"""The dataset of a run that is given no `--data`: how it is generated, and which folder holds it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,25 +12,29 @@ from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, Manifest, json_dig
 from ocbench_data.store.writer import differences
 from ocbench_policies.training.config import RunConfig
 
-SMALL_EPISODES, SMALL_RESOLUTION, PAPER_RESOLUTION = 4000, 64, 224
+SMALL_EPISODES = 4000
+"""The size of the small preset's dataset. The paper preset's has as many episodes as the paper's."""
+SMALL_RESOLUTION, PAPER_RESOLUTION = 64, 224
+"""The width and height of each preset's images [pixels]."""
 SUFFIX_DIGITS = 8
+"""The length of the hexadecimal hash in a folder named `data/TASK-HASH`."""
 
 
-def described_dataset(c: RunConfig) -> GenerationConfig:
-    """Return the dataset that a run's flags describe, in `data/TASK`."""
-    task, small = get_task(c.task), c.preset == "small"
-    images = ImageConfig(resolution=SMALL_RESOLUTION if small else PAPER_RESOLUTION, image_interval=task.chunk_length)
+def default_dataset(config: RunConfig) -> GenerationConfig:
+    """Return the settings that generate the dataset of a run without `--data`."""
+    task, is_small = get_task(config.task), config.preset == "small"
+    resolution = SMALL_RESOLUTION if is_small else PAPER_RESOLUTION
     return GenerationConfig(
         task=task.name,
-        episodes=c.episodes or (SMALL_EPISODES if small else None),
-        backend=c.backend,
-        knobs=c.knobs,
-        images=images if task.visual else ImageConfig(),
+        episodes=config.episodes or (SMALL_EPISODES if is_small else None),
+        backend=config.backend,
+        knobs=config.knobs,
+        images=ImageConfig(resolution=resolution, image_interval=task.chunk_length) if task.visual else ImageConfig(),
     )
 
 
-def generated_folders(dataset: GenerationConfig) -> Iterator[Path]:
-    """Yield the existing folders that `choose_folder` may have chosen, for any recipe."""
+def existing_folders(dataset: GenerationConfig) -> Iterator[Path]:
+    """Yield each of `data/TASK` and `data/TASK-HASH` that holds a dataset, whatever its recipe."""
     root = dataset.root
     for folder in (root, *sorted(root.parent.glob(f"{root.name}-{'[0-9a-f]' * SUFFIX_DIGITS}"))):
         if (folder / MANIFEST).exists():
@@ -38,38 +42,40 @@ def generated_folders(dataset: GenerationConfig) -> Iterator[Path]:
 
 
 def choose_folder(dataset: GenerationConfig) -> tuple[Path, str | None]:
-    """Return the folder for a dataset, and a line that says what must be generated there, or None if nothing must.
+    """Return the folder for a dataset, and a message that says what must be generated there, or None if nothing must.
 
-    That is the dataset's own folder, unless it holds something else. Then it is a folder beside it, whose name ends
-    in a hash of the recipe.
+    A folder that already holds episodes of the same recipe is reused. Otherwise the folder is `data/TASK`, or, if that
+    holds something else, `data/TASK-HASH` with a hash of the recipe.
     """
-    worker_pool, root = plan_pool(dataset, 1), dataset.root
-    blank = blank_manifest(worker_pool.task, worker_pool.knobs, dataset.seed, worker_pool.backend)
-    wanted = f"{dataset.wanted['train']:,} episodes of {dataset.task}"
+    pool, root = plan_pool(dataset, 1), dataset.root
+    wanted = blank_manifest(pool.task, pool.knobs, dataset.seed, pool.backend)
+    episodes = f"{dataset.wanted['train']:,} episodes of {dataset.task}"
     conflicts = {}
-    for folder in generated_folders(dataset):
+    for folder in existing_folders(dataset):
         stored = Manifest.load(folder)
-        conflicts[folder] = recipe_differences(stored, blank) + _image_differences(stored, dataset.images)
-        if not conflicts[folder]:
-            news = f"{folder} has only part of {wanted} and their validation episodes, so generating the rest"
-            return folder, None if _is_whole(stored, dataset) else news
+        conflicts[folder] = recipe_differences(stored, wanted) + _image_differences(stored, dataset.images)
+        if conflicts[folder]:
+            continue
+        if _is_complete(stored, dataset):
+            return folder, None
+        return folder, f"{folder} has only part of {episodes} and their validation episodes, so generating the rest"
 
     folder, reason = root, ""
     if root in conflicts or any(path.name != "meta" for path in foreign_files(root)):
-        held = f"was made with {'; '.join(conflicts[root])}" if root in conflicts else "holds other files"
-        suffix = json_digest([blank.recipe, vars(dataset.images)])[:SUFFIX_DIGITS]
-        folder, reason = root.with_name(f"{root.name}-{suffix}"), f"{root} {held}, and is left as it is. "
-    return folder, f"{reason}{folder} is missing, so generating {wanted} there"
+        content = f"was made with {'; '.join(conflicts[root])}" if root in conflicts else "holds other files"
+        suffix = json_digest([wanted.recipe, vars(dataset.images)])[:SUFFIX_DIGITS]
+        folder, reason = root.with_name(f"{root.name}-{suffix}"), f"{root} {content}, and is left as it is. "
+    return folder, f"{reason}{folder} is missing, so generating {episodes} there"
 
 
-def _image_differences(stored: Manifest, asked: ImageConfig) -> list[str]:
-    """A phrase for each setting in which stored images differ from those asked for, if there are both."""
-    if not asked.resolution or not (images := stored.features.get(IMAGE_KEYS[0])):
+def _image_differences(stored: Manifest, wanted: ImageConfig) -> list[str]:
+    """Return a phrase for each setting in which stored images differ from the wanted ones, if there are both."""
+    if not wanted.resolution or not (images := stored.features.get(IMAGE_KEYS[0])):
         return []
-    return list(differences({"resolution": images.shape[0], "image_interval": images.interval}, vars(asked)))
+    return list(differences({"resolution": images.shape[0], "image_interval": images.interval}, vars(wanted)))
 
 
-def _is_whole(stored: Manifest, dataset: GenerationConfig) -> bool:
-    """Whether a stored dataset has all the episodes and images that are asked for."""
+def _is_complete(stored: Manifest, dataset: GenerationConfig) -> bool:
+    """Return whether a stored dataset has all the wanted episodes and their images."""
     lacks_images = get_task(dataset.task).visual and stored.parts_without_images(dataset.wanted)
     return not stored.missing(dataset.wanted) and not lacks_images

@@ -1,9 +1,7 @@
-"""The training loop. It knows a policy only by its loss and its actions."""
+"""The training loop: it feeds batches to an algorithm, writes checkpoints and evaluates the policy."""
 
 import contextlib
-import itertools
 import math
-import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -17,176 +15,167 @@ from ocbench_data.data.windows import Batch
 from ocbench_data.errors import UsageError
 from ocbench_data.runtime.interrupts import deferred_interrupts
 from ocbench_data.runtime.machine import library_versions
-from ocbench_policies.algorithms.cloning import BehaviorCloning, rate_at
-from ocbench_policies.models.policy import Policy, observation_of
-from ocbench_policies.rollout.evaluation import evaluate
+from ocbench_policies.algorithms.base import Algorithm
 from ocbench_policies.training import runs
 from ocbench_policies.training.checkpoint import Checkpoint
 from ocbench_policies.training.config import RunConfig
-from ocbench_policies.training.memory import memory_errors
-from ocbench_policies.training.metrics import Dashboards, describe
+from ocbench_policies.training.metrics import Dashboards, Row, describe
 from ocbench_policies.training.ranks import Ranks
 from ocbench_policies.training.sources import Source
+from ocbench_policies.training.torch_settings import seed_torch
+from ocbench_policies.training.validation import measure
 
 LOG_EVERY = 250
-MEASURED_BATCHES = 16
+"""The number of steps between reports of the training loss. Each report waits for the GPU."""
 
 
 @dataclass(kw_only=True)
 class TrainingLoop:
-    """Trains a policy from `step` to the config's last step, with checkpoints and evaluations.
+    """Trains from `step` to the config's last step, with checkpoints and evaluations on the way.
 
-    The batch and the random numbers of a step depend only on the seed, the rank and the step. So neither
+    The batch and the random numbers of a step depend only on the seed, the rank and the step's number. So neither
     interruptions nor evaluations change the weights at which a run ends.
     """
 
     config: RunConfig
-    description: dict[str, Any]
-    """The config as it is stored."""
+    """The run's settings."""
+    stored_config: dict[str, Any]
+    """The same settings as checkpoints store them, with the fingerprint of the data."""
     folder: Path
+    """The run's folder, which this process has locked."""
     source: Source
-    policy: Policy
-    learner: BehaviorCloning
+    """The training and validation samples."""
+    algorithm: Algorithm
+    """The networks and their optimiser, ready for `update`."""
     ranks: Ranks
+    """The processes that train together. Each runs this loop, and only the first writes files."""
     step: int
-    """How many steps have been taken."""
-    rows: list[dict[str, float]]
+    """The number of gradient steps taken so far."""
+    rows: list[Row]
     """The metrics of each evaluation so far."""
 
     def run(self) -> None:
-        c, ranks = self.config, self.ranks
+        """Train to the end. On Ctrl-C or SIGTERM, save the current step and raise `KeyboardInterrupt`."""
+        config, ranks = self.config, self.ranks
         with contextlib.ExitStack() as stack:
-            ranks.on_first(lambda: self._open_logs(stack))
-            hidden = True if ranks.rank else None
+            ranks.run_on_first(lambda: self._open_logs(stack))
+            hide_bar = True if ranks.rank else None  # None hides it only where there is no terminal
             self._bar = stack.enter_context(
-                tqdm(total=c.steps, initial=self.step, unit="step", leave=False, disable=hidden)
+                tqdm(total=config.steps, initial=self.step, unit="step", leave=False, disable=hide_bar)
             )
-            self._loss_sum, self._summed_steps = torch.zeros((), device=ranks.device), 0
-            start = self.step - 1 if self._evaluation_is_due() else self.step
-            batches = self.source.train.batches(c.batch_size // ranks.size, ranks.device, seed=c.seed, start=start)
+            self._loss_sum, self._unreported_steps = torch.zeros((), device=ranks.device), 0
+
+            missed_evaluation = self._missed_evaluation()
+            first_batch = self.step - 1 if missed_evaluation else self.step
+            batch_size = config.batch_size // ranks.size
+            batches = self.source.train.batches(batch_size, ranks.device, seed=config.seed, start=first_batch)
             stack.enter_context(contextlib.closing(batches))
-            if start < self.step:
-                next(batches)  # streaming data are measured on the round of the latest batch
+            if missed_evaluation:
+                next(batches)  # streaming data are measured on the round that the latest batch came from
                 self._evaluate({})
-            while self.step < c.steps:
-                first, began = self.step, time.perf_counter()
+
+            while self.step < config.steps:
+                first_step, start_time = self.step, time.perf_counter()
                 for stop in self._checkpoint_steps():
                     self._train_and_save(batches, stop)
-                self._evaluate({"steps_per_second": (self.step - first) / (time.perf_counter() - began)})
-            ranks.on_first(self._save)  # again, with the last evaluation in it
-            ranks.on_first(lambda: runs.write_copies(self.folder, self.description, self.rows, finished=True))
+                self._evaluate({"steps_per_second": (self.step - first_step) / (time.perf_counter() - start_time)})
+            ranks.run_on_first(self._save)  # again, so that the checkpoint includes the last evaluation
+            ranks.run_on_first(lambda: runs.write_reports(self.folder, self.stored_config, self.rows, finished=True))
 
     def _open_logs(self, stack: contextlib.ExitStack) -> None:
-        runs.write_copies(self.folder, self.description, self.rows, finished=False)
-        dashboards = Dashboards(self.folder, self.step, self.config.wandb, self.description)
+        runs.write_reports(self.folder, self.stored_config, self.rows, finished=False)
+        dashboards = Dashboards(self.folder, self.step, self.config.wandb, self.stored_config)
         self._dashboards = stack.enter_context(contextlib.closing(dashboards))
 
-    def _evaluation_is_due(self) -> bool:
-        """Whether the run stopped between a checkpoint and its evaluation."""
-        scheduled = self.step % self.config.eval_every == 0 or self.step == self.config.steps
-        return scheduled and self.step > (self.rows[-1]["step"] if self.rows else 0)
+    def _missed_evaluation(self) -> bool:
+        """Return whether the run was stopped between a checkpoint and the evaluation that follows it."""
+        is_scheduled = self.step % self.config.eval_every == 0 or self.step == self.config.steps
+        return is_scheduled and self.step > (self.rows[-1]["step"] if self.rows else 0)
 
     def _checkpoint_steps(self) -> list[int]:
-        """The step of the next evaluation, after those at which streaming may have to wait for a round of data."""
-        c = self.config
-        last = min(c.steps, (self.step // c.eval_every + 1) * c.eval_every)
-        if not c.streaming or not c.refresh_every:
-            return [last]
-        return [*range((self.step // c.refresh_every + 1) * c.refresh_every, last, c.refresh_every), last]
+        """Return the steps at which to save, up to and including that of the next evaluation.
+
+        A streaming run also saves at the end of each round, because it may then wait long for the next one.
+        """
+        config = self.config
+        evaluation = min(config.steps, _next_multiple(self.step, config.eval_every))
+        if not config.streaming or not config.refresh_every:
+            return [evaluation]
+        return [*range(_next_multiple(self.step, config.refresh_every), evaluation, config.refresh_every), evaluation]
 
     def _train_and_save(self, batches: Iterator[Batch], stop: int) -> None:
-        """Train up to a step, or until SIGTERM or Ctrl-C, and write a checkpoint."""
+        """Train until step `stop`, Ctrl-C or SIGTERM, and then write a checkpoint."""
         # The first step may compile or wait for data for minutes. Nothing is unsaved yet, so a signal ends it at once.
         self._take_step(next(batches))
         with deferred_interrupts() as interrupted:
             for _ in self.ranks.until_stopped(range(self.step, stop), interrupted):
                 self._take_step(next(batches))
             self._report_loss()
-            self.ranks.on_first(self._save)  # the others wait, because torchrun ends every rank once one has exited
+            # The other ranks wait for the file, because torchrun ends every rank once one has exited.
+            self.ranks.run_on_first(self._save)
             if interrupted.is_set():
                 self._bar.clear()
-                self.ranks.say(f"saved step {self.step:,} in {self.folder}")
-        if interrupted.is_set():  # another rank had the signal
+                self.ranks.print(f"saved step {self.step:,} in {self.folder}")
+        if interrupted.is_set():  # the signal went to another rank, or leaving the block would have raised
             raise KeyboardInterrupt
 
     def _take_step(self, batch: Batch) -> None:
-        c = self.config
-        self.learner.seed(hash((c.seed, self.ranks.rank, self.step)))
-        rate = c.learning_rate * rate_at(self.step, c.steps, c.schedule)
-        self._loss_sum += self.learner.step(rate, observation_of(batch), batch["action"])
-        self._summed_steps += 1
+        seed_torch(hash((self.config.seed, self.ranks.rank, self.step)), self.ranks.device)
+        self._loss_sum += self.algorithm.update(batch)
+        self._unreported_steps += 1
         self.step += 1
         if self.step % LOG_EVERY == 0:
             self._report_loss()
 
     def _report_loss(self) -> None:
-        """Wait for the mean loss of the steps since the last report, check it and plot it."""
-        if not self._summed_steps:
+        """Show and log the mean loss of the steps since the last report. Stop the run if it is not finite."""
+        if not self._unreported_steps:
             return
-        loss = self.ranks.mean(float(self._loss_sum) / self._summed_steps)
+        loss = self.ranks.mean(float(self._loss_sum) / self._unreported_steps)
         if not math.isfinite(loss):
-            raise self._diverged()
-        self._bar.update(self._summed_steps)
+            raise self._divergence_error()
+        self._bar.update(self._unreported_steps)
         self._bar.set_postfix(loss=loss)
         if self.ranks.rank == 0:
-            self._dashboards.plot(self.step, {"loss": loss})
+            self._dashboards.log(self.step, {"loss": loss})
         self._loss_sum.zero_()
-        self._summed_steps = 0
+        self._unreported_steps = 0
 
-    def _diverged(self) -> UsageError:
+    def _divergence_error(self) -> UsageError:
         return UsageError(
             f"the loss was not finite by step {self.step:,}. "
             "Any earlier checkpoint is kept: lower --learning-rate in a new run"
         )
 
     def _save(self) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
-            raise self._diverged()
+        """Write the checkpoint of the current step, unless that would replace a sound one with diverged weights."""
+        if not all(parameter.isfinite().all() for parameter in self.algorithm.parameters()):
+            raise self._divergence_error()
         checkpoint = Checkpoint(
             step=self.step,
-            architecture=asdict(self.policy.architecture),
-            config=self.description,
+            architecture=asdict(self.algorithm.policy.architecture),
+            config=self.stored_config,
             metrics=self.rows,
             versions=library_versions(),
-            weights=self.policy.state_dict(),
-            optimizer=self.learner.optimizer_state(),
+            weights=self.algorithm.policy.state_dict(),
+            optimizer=self.algorithm.optimizer.state_tensors(),
         )
         runs.save_run(self.folder, checkpoint)
 
-    def _evaluate(self, extra: dict[str, float]) -> None:
+    def _evaluate(self, timings: dict[str, float]) -> None:
         """Add a row of metrics. The checkpoint of this step is already written, so a crash here loses no training."""
 
-        def measure_and_record() -> dict[str, float]:
-            values = measure(self.policy, self.source, self.config, self.step) | extra
+        def measure_and_record() -> Row:
+            values = measure(self.algorithm, self.source, self.config, self.step) | timings
             row = {"step": self.step, **values}
-            self._dashboards.plot(self.step, values)
-            runs.write_copies(self.folder, self.description, [*self.rows, row], finished=False)
+            self._dashboards.log(self.step, values)
+            runs.write_reports(self.folder, self.stored_config, [*self.rows, row], finished=False)
             tqdm.write(f"step {self.step:,}: {describe(values)}")
             return row
 
-        self.rows.append(self.ranks.on_first(measure_and_record))
+        self.rows.append(self.ranks.run_on_first(measure_and_record))
 
 
-def evaluation_seed(run_seed: int, step: int) -> int:
-    """Return the seed of a run's evaluation at a step. Each has its own start states, so averaging them gains."""
-    return run_seed * 10**9 + step
-
-
-@torch.no_grad()
-def measure(policy: Policy, source: Source, c: RunConfig, step: int) -> dict[str, float]:
-    """Return the loss and the action MSE on each split, and the policy's scores in the simulator."""
-    metrics: dict[str, float] = {}
-    policy.eval()
-    for split, batches in source.held_batches(c.batch_size, policy.action_scale.device).items():
-        torch.manual_seed(0)
-        losses, errors = [], []
-        for batch in itertools.islice(batches, MEASURED_BATCHES):
-            losses.append(float(policy.forward(observation_of(batch), batch["action"])))
-            errors.append(float(policy.action_mse(policy.act(observation_of(batch)), batch["action"])))
-        metrics |= {f"{split}_loss": statistics.fmean(losses), f"{split}_mse": statistics.fmean(errors)}
-    if c.eval_episodes:
-        seed = evaluation_seed(c.seed, step)
-        with memory_errors("the evaluation", "lower --eval-episodes"):
-            metrics |= evaluate(policy, c.eval_episodes, seed=seed, backend=c.backend, oracle=c.test_mse)
-    policy.train()
-    return metrics
+def _next_multiple(step: int, interval: int) -> int:
+    """Return the first multiple of `interval` that is greater than `step`."""
+    return (step // interval + 1) * interval

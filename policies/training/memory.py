@@ -1,4 +1,4 @@
-"""Refusing a network or a batch that does not fit in memory."""
+"""Estimating the memory that training needs, so that a network or a batch that cannot fit is refused at once."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,14 +12,17 @@ from ocbench_data.runtime.machine import local_ranks, usable_memory
 from ocbench_policies.models.policy import ACTIONS, Architecture, Policy
 
 REMEDY = "lower --batch-size or --width"
+COPIES_PER_WEIGHT = 4
+"""Training keeps each weight, its gradient and Adam's two moments."""
 NEEDS_VALUES = (DataDependentOutputException, DynamicOutputShapeException)
-"""What a head raises if its loss looks at the values of tensors. Its estimate then ends there, and is too low."""
+"""What fake tensors raise if a loss depends on their values. The estimate then ends there, and is too low."""
 
 
 def training_bytes(architecture: Architecture, batch_size: int, *, bf16: bool) -> tuple[int, int]:
     """Return the bytes that training takes for the weights, and those for a batch. Nothing is allocated.
 
-    The first counts the gradients and Adam's two moments too. The second is what the backward pass keeps.
+    The loss is traced on fake tensors, which have shapes and no data. A batch takes whatever the trace saves for the
+    backward pass.
     """
     kept: set[torch.UntypedStorage] = set()
 
@@ -42,7 +45,7 @@ def training_bytes(architecture: Architecture, batch_size: int, *, bf16: bool) -
             torch.func.functional_call(policy, state, (observation, chunk))
     weights = {tensor.untyped_storage() for tensor in state.values()}
     batch = kept - weights | {observation.untyped_storage(), chunk.untyped_storage()}
-    return 4 * sum(storage.nbytes() for storage in weights), sum(storage.nbytes() for storage in batch)
+    return COPIES_PER_WEIGHT * sum(storage.nbytes() for storage in weights), sum(storage.nbytes() for storage in batch)
 
 
 def require_memory(architecture: Architecture, batch_size: int, device: torch.device, *, bf16: bool) -> None:
@@ -65,7 +68,7 @@ def require_memory(architecture: Architecture, batch_size: int, device: torch.de
 
 @contextlib.contextmanager
 def memory_errors(activity: str = "training", remedy: str = REMEDY) -> Iterator[None]:
-    """Turn a failed allocation into one line."""
+    """Turn a failed allocation into a `UsageError` that names the activity and the remedy."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

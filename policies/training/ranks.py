@@ -1,4 +1,4 @@
-"""The processes that train together under torchrun, and how they agree. A single process is the only rank."""
+"""Coordinating the ranks, which are the processes that train together under torchrun. One process alone is rank 0."""
 
 import contextlib
 import datetime
@@ -16,7 +16,7 @@ from ocbench_data.runtime.machine import launch_rank
 
 Result = TypeVar("Result")
 TIMEOUT = datetime.timedelta(hours=3)
-"""How long the other ranks wait for the first, which evaluates alone."""
+"""The longest that the other ranks wait for the first, which evaluates alone."""
 
 
 def rank_device() -> torch.device:
@@ -35,30 +35,34 @@ class Ranks:
     """This process's place among the ranks. Every rank must call the same methods in the same order."""
 
     device: torch.device
+    """The device that this process trains on."""
     rank: int = 0
+    """The number of this process, from 0 to `size - 1`."""
     size: int = 1
+    """The number of processes."""
     group: Any = None
     """A gloo group, or None for a single process. Its messages stay on the host, so they never wait for a GPU."""
 
-    def say(self, text: str) -> None:
+    def print(self, text: str) -> None:
         """Print a line once, on the first rank."""
         if self.rank == 0:
             print(text, flush=True)
 
-    def on_first(self, work: Callable[[], Result]) -> Result:
+    def run_on_first(self, work: Callable[[], Result]) -> Result:
         """Call `work` on the first rank while the others wait. All get its result, or the error that it raised."""
         if self.group is None:
             return work()
-        answer: list[Any] = [None, None]
+        message: list[Any] = [None, None]
         if self.rank == 0:
             try:
-                answer[0] = work()
-            except (UsageError, OSError, KeyboardInterrupt) as error:
-                answer[1] = error
-        dist.broadcast_object_list(answer, src=0, group=self.group)
-        if answer[1] is not None:
-            raise answer[1]
-        return answer[0]
+                message = [work(), None]
+            except (UsageError, OSError, KeyboardInterrupt) as raised:
+                message = [None, raised]
+        dist.broadcast_object_list(message, src=0, group=self.group)
+        result, error = message
+        if error is not None:
+            raise error
+        return result
 
     def mean(self, value: float) -> float:
         """Return the mean of a number over the ranks."""
@@ -76,18 +80,18 @@ class Ranks:
                     return
                 yield step
                 continue
-            # The message travels while the step is computed.
-            stopping = torch.tensor([int(stop.is_set())])
-            sent: Any = dist.all_reduce(stopping, group=self.group, async_op=True)
+            # The ranks exchange their flags while the step is computed, so the exchange costs no time.
+            ranks_stopping = torch.tensor([int(stop.is_set())])
+            exchange: Any = dist.all_reduce(ranks_stopping, group=self.group, async_op=True)
             yield step
-            sent.wait()
-            if stopping.item():
+            exchange.wait()
+            if ranks_stopping.item():
                 stop.set()
                 return
 
 
 @contextlib.contextmanager
-def joined_ranks() -> Iterator[Ranks]:
+def join_ranks() -> Iterator[Ranks]:
     """Join torchrun's process group, if it has more than one rank. The group stays for later runs of this process."""
     device = rank_device()
     if launch_rank()[1] > 1 and not dist.is_initialized():

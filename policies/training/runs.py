@@ -1,7 +1,7 @@
-"""A run's folder: one config, one writer, and no work overwritten.
+"""A run's folder: locking it, saving and loading its checkpoint, and refusing a command that does not continue it.
 
-The checkpoint holds the run's config and metrics under its checksum. `config.json`, `metrics.jsonl` and `result.json`
-are copies for people and their tools. They are written again whenever a command is repeated, so damage to them is
+The checkpoint holds the run's config and metrics under its checksum. The reports (`config.json`, `metrics.jsonl` and
+`result.json`) are copies for people and their tools. Repeating a command writes them again, so damage to them is
 harmless.
 """
 
@@ -24,38 +24,38 @@ from ocbench_policies.training.checkpoint import (
     write_checkpoint,
 )
 from ocbench_policies.training.config import RunConfig, TrainConfig
-from ocbench_policies.training.metrics import METRICS_FILE, format_rows, read_metrics, summarise
+from ocbench_policies.training.metrics import METRICS_FILE, Row, format_rows, read_metrics, summarise
 
 CONFIG_FILE, RESULT_FILE, LOCK_FILE = "config.json", "result.json", ".lock"
 NOT_STORED = ("out", "data", "compile", "bf16", "wandb", "backend")
-"""Fields that say where and how a run is computed. They may differ when it is resumed."""
+"""The fields of a config that say where and how a run is computed. They may differ when it is resumed."""
 FREE_TO_CHANGE = ("steps", "eval_every", "eval_episodes", "test_mse", "default_data")
-"""Stored fields that may differ when a run is resumed."""
-BEFORE_IT_WAS_STORED = {"default_data": True}
-"""The values that a run had for fields that it did not store, where those are not the defaults of `TrainConfig`."""
+"""The stored fields that may differ when a run is resumed."""
+VALUES_IN_OLD_RUNS = {"default_data": True}
+"""What to assume for a field that an older checkpoint lacks, where that is not the default of `TrainConfig`."""
 
 
-def describe_run(config: TrainConfig) -> dict[str, Any]:
-    """Return the config as it is stored. It names no path, because checkpoints carry it when they are shared.
+def stored_config(config: TrainConfig) -> dict[str, Any]:
+    """Return a config as checkpoints store it. It names no path, because checkpoints are shared.
 
-    The trainer adds `data`, the identity of the dataset, once that is open.
+    `default_data` says whether the run had no `--data`. The trainer adds `data`, the fingerprint of the episodes.
     """
     fields = {name: value for name, value in asdict(config).items() if name not in NOT_STORED}
     return json.loads(json.dumps(fields | {"default_data": config.data is None}))
 
 
 def complete_config(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored config, with each field or knob that was added since at the value that the run had."""
-    defaults = describe_run(TrainConfig()) | BEFORE_IT_WAS_STORED
+    """Return a stored config, completed with the fields and knobs that did not yet exist when it was written."""
+    defaults = stored_config(TrainConfig()) | VALUES_IN_OLD_RUNS
     return defaults | stored | {"knobs": defaults["knobs"] | stored.get("knobs", {})}
 
 
 def require_same_run(folder: Path, saved: Checkpoint, config: RunConfig) -> None:
-    """Refuse a config that does not continue the saved run. The data are compared later, by their identity."""
-    stored, asked = complete_config(saved.config), describe_run(config)
+    """Refuse a config that does not continue the saved run. The data are compared later, by their fingerprint."""
+    stored, asked = complete_config(saved.config), stored_config(config)
     free = {"data", *FREE_TO_CHANGE}
     if config.data:
-        free |= {"episodes", "knobs"}  # they only describe the data
+        free |= {"episodes", "knobs"}  # they only describe the data, and the fingerprint covers that
     for fields in (stored, asked):
         fields["outcomes"] = fields["outcomes"] or "successful"
     compared = ({name: value for name, value in fields.items() if name not in free} for fields in (stored, asked))
@@ -69,7 +69,7 @@ def require_same_run(folder: Path, saved: Checkpoint, config: RunConfig) -> None
 
 
 @contextlib.contextmanager
-def occupy(folder: Path) -> Iterator[None]:
+def lock_folder(folder: Path) -> Iterator[None]:
     """Lock a folder that is empty or holds a run. If nothing is written meanwhile, nothing is left behind."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file: choose a folder with --out")
@@ -77,7 +77,7 @@ def occupy(folder: Path) -> Iterator[None]:
     if not (lock := try_lock(folder / LOCK_FILE)):
         raise UsageError(f"another process is training in {folder}: wait for it, or choose another --out")
     try:
-        _require_ours(folder)
+        _require_run_or_empty(folder)
         yield
     finally:
         (folder / LOCK_FILE).unlink(missing_ok=True)
@@ -87,19 +87,22 @@ def occupy(folder: Path) -> Iterator[None]:
                 path.rmdir()
 
 
-def _require_ours(folder: Path) -> None:
-    """Refuse a folder whose files a new run would overwrite or mix with. A run without a checkpoint has no claim."""
+def _require_run_or_empty(folder: Path) -> None:
+    """Refuse a folder whose files a new run would overwrite or mix with.
+
+    A run that died before its first checkpoint has nothing to lose, so any new run may take its folder.
+    """
     if checkpoint_path(folder):
         return
     try:
-        begun = {"policy", "preset", "data"} <= json.loads((folder / CONFIG_FILE).read_bytes()).keys()
+        run_has_begun = {"policy", "preset", "data"} <= json.loads((folder / CONFIG_FILE).read_bytes()).keys()
     except (FileNotFoundError, ValueError, AttributeError):
-        begun = False
-    if begun and (folder / RESULT_FILE).exists():
+        run_has_begun = False
+    if run_has_begun and (folder / RESULT_FILE).exists():
         raise UsageError(
             f"{folder} holds a finished run without its {POLICY_FILE}: restore it, or choose another --out"
         )
-    if not begun and (found := foreign_files(folder)):
+    if not run_has_begun and (found := foreign_files(folder)):
         raise UsageError(
             f"{folder} holds files that are not a run, such as {min(found).name}: "
             "move them, or choose an empty folder with --out"
@@ -107,34 +110,34 @@ def _require_ours(folder: Path) -> None:
 
 
 def checkpoint_path(folder: Path) -> Path | None:
-    """Return the file that a run goes on from, or None if it has none."""
+    """Return the checkpoint file that a run resumes from, or None if it has none."""
     return next((folder / name for name in (TRAINER_FILE, POLICY_FILE) if (folder / name).exists()), None)
 
 
 def load_run(path: Path) -> Checkpoint:
-    """Read the checkpoint that a run goes on from. Format version 1 kept some of it in the run's other files."""
+    """Read the checkpoint to resume from. Format 1 kept its config and metrics in the run's other files."""
     saved = read_checkpoint(path)
     if saved.metrics is not None:
         return saved
     try:
-        described = saved if saved.architecture else read_checkpoint(path.with_name(POLICY_FILE))
+        with_config = saved if saved.architecture else read_checkpoint(path.with_name(POLICY_FILE))
     except UsageError as error:
         raise UsageError(
             f"{path.with_name(POLICY_FILE)} is missing or damaged, and a run of release 0.2.0 keeps its config there: "
             "restore it from a copy"
         ) from error
     rows = [row for row in read_metrics(path.parent) if row["step"] <= saved.step]
-    return replace(saved, architecture=described.architecture, config=described.config, metrics=rows)
+    return replace(saved, architecture=with_config.architecture, config=with_config.config, metrics=rows)
 
 
 def save_run(folder: Path, checkpoint: Checkpoint) -> None:
-    """Write both checkpoint files. The first is whole by itself, so a crash between the two loses nothing."""
+    """Write both checkpoint files. The trainer's file is complete by itself, so a crash between the two loses nothing."""
     for name in (TRAINER_FILE, POLICY_FILE):
         write_checkpoint(folder / name, checkpoint)
 
 
-def restore_policy_file(folder: Path, saved: Checkpoint) -> None:
-    """Write `policy.safetensors` again if it is missing, damaged or behind the run's checkpoint."""
+def repair_policy_file(folder: Path, saved: Checkpoint) -> None:
+    """Write `policy.safetensors` again if it is missing, damaged or older than the run's checkpoint."""
     with contextlib.suppress(UsageError):
         found = read_checkpoint(folder / POLICY_FILE)
         if found.step == saved.step and found.metrics in (None, saved.metrics):
@@ -142,13 +145,13 @@ def restore_policy_file(folder: Path, saved: Checkpoint) -> None:
     write_checkpoint(folder / POLICY_FILE, saved)
 
 
-def write_copies(folder: Path, config: dict[str, Any], rows: list[dict[str, float]], *, finished: bool) -> None:
-    """Bring `config.json`, `metrics.jsonl` and `result.json` up to date. Files that are right are not touched."""
-    copies = {CONFIG_FILE: json.dumps(config, indent=1), METRICS_FILE: format_rows(rows)}
+def write_reports(folder: Path, config: dict[str, Any], rows: list[Row], *, finished: bool) -> None:
+    """Bring `config.json`, `metrics.jsonl` and `result.json` up to date. Only a finished run has a result."""
+    reports = {CONFIG_FILE: json.dumps(config, indent=1), METRICS_FILE: format_rows(rows)}
     if finished:
-        copies[RESULT_FILE] = json.dumps(summarise(rows), indent=1)
+        reports[RESULT_FILE] = json.dumps(summarise(rows), indent=1)
     else:
         (folder / RESULT_FILE).unlink(missing_ok=True)
-    for name, text in copies.items():
+    for name, text in reports.items():
         if not (folder / name).exists() or (folder / name).read_bytes() != text.encode():
             write_atomically(folder / name, text.encode())

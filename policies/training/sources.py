@@ -1,8 +1,5 @@
-"""The data that a run trains and validates on."""
+"""The samples that a run trains and validates on, cut from stored episodes or from a stream of fresh ones."""
 
-import contextlib
-import hashlib
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,168 +8,90 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocbench_data import (
-    ChunkDataset,
-    Demonstrations,
-    FreshChunks,
-    GenerationConfig,
-    generate_dataset,
-    get_task,
-    load_dataset,
-)
-from ocbench_data.canonical import canonical_task
+from ocbench_data import ChunkDataset, Demonstrations, FreshChunks, GenerationConfig, get_task
 from ocbench_data.data.windows import STATE, Batch
-from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.store.manifest import IMAGE_KEYS
-from ocbench_data.tasks.registry import Task
-from ocbench_policies.training.config import DEFAULT_TASK, RunConfig, TrainConfig
-from ocbench_policies.training.default_data import choose_folder, described_dataset, generated_folders
-from ocbench_policies.training.ranks import Ranks
+from ocbench_policies.training.config import RunConfig
+from ocbench_policies.training.episodes import fingerprint, open_validation_episodes
 
 FITTING_ACTIONS, FITTING_STATES = 1_000_000, 100_000
-"""How many of each the normalisation is fitted on."""
-
-
-def task_of(config: TrainConfig) -> Task:
-    """Return the task of a run: the one named, or the one that its data were made for. Nothing is generated."""
-    if not config.data:
-        return get_task(config.task or DEFAULT_TASK)
-    canonical = canonical_task(config.data)
-    held = canonical or get_task(load_dataset(config.data, episodes=1, images=False).task_id)
-    task = get_task(config.task) if config.task else held
-    if replace(task, visual=False).name != replace(held, visual=False).name:
-        raise DatasetError(f"{config.data} holds {held.name}, not {task.name}: leave --task out, or give other --data")
-    if canonical and task.visual and not canonical.visual:
-        raise DatasetError(f"{config.data} has no images: give --data ocbench/{task.name}")
-    return task
-
-
-def identity(demos: Demonstrations) -> str:
-    """Return a text that differs between any two sets of training episodes, and stays when they are moved."""
-    text = f"{len(demos)} episodes with digest {demos.digest}"
-    if images := demos.features.get(IMAGE_KEYS[0]):
-        # Images are drawn from the episodes, so those of the first one tell how all were drawn.
-        drawn = hashlib.sha256(b"".join(demos.read(key, 0, 1).tobytes() for key in IMAGE_KEYS)).hexdigest()[:8]
-        text += f", and {images.shape[0]} px images every {images.interval} steps with digest {drawn}"
-    return text
-
-
-def _has_identity(demos: Demonstrations, stored: str) -> bool:
-    """Whether a run was trained on these episodes. Release 0.2.0 knew them by the statistics of their first part."""
-    if " starting with " not in stored:
-        return identity(demos) == stored
-    first = demos.parts[0]
-    return stored == f"{len(demos)} episodes starting with {first.files[first.table('sketches')].sha256[:12]}"
-
-
-def open_episodes(c: RunConfig, ranks: Ranks, stored: dict[str, Any] | None) -> Demonstrations:
-    """Open a run's training episodes, after generating them if need be. `stored` is a resumed run's config."""
-    visual = get_task(c.task).visual
-    count = int(stored["data"].split()[0]) if stored else None
-    if c.data:
-        demos = load_dataset(c.data, episodes=c.episodes, images=visual)
-    else:
-        dataset = described_dataset(c)
-        # A run goes on with the episodes that it began with, even if today's simulator would make others.
-        if stored and stored["default_data"]:
-            for folder in generated_folders(dataset):
-                with contextlib.suppress(UsageError):
-                    if _has_identity(demos := load_dataset(folder, episodes=count, images=visual), stored["data"]):
-                        return demos
-        location, news = ranks.on_first(lambda: choose_folder(dataset))
-        if news:
-            ranks.say(news)
-            generate_dataset(replace(dataset, out=location))
-        demos = load_dataset(location, episodes=dataset.wanted["train"], images=visual)
-    if stored and not _has_identity(demos, stored["data"]):
-        grown = f"pass --episodes {count} if they have only been extended, " if count and count < len(demos) else ""
-        raise UsageError(
-            f"{c.out} holds a run on other data ({stored['data']}) than those in {c.data or demos.root}: "
-            f"{grown}give the run's own with --data, or choose another --out"
-        )
-    return demos
+"""The numbers of actions and of states to which a policy's normalisation is fitted."""
+VALIDATION_SEED = 2**40
+"""The generation seed of streamed validation episodes. It is above every run's own seed."""
 
 
 class Source:
-    """A run's samples, and what the policy must know of them."""
+    """A run's samples, and what building a policy needs to know about them."""
 
     train: ChunkDataset | FreshChunks
+    """The training samples."""
     val: ChunkDataset | FreshChunks | None
+    """The validation samples, if there are any."""
     state_names: list[str]
-    layout: dict[str, Any]
-    """The fields of `Architecture` that the data decide."""
-    identity: str
-    """Changes if the training data do."""
+    """The name of each entry of the state."""
+    architecture_fields: dict[str, Any]
+    """The fields of `Architecture` that depend on the data, such as the size of the state."""
+    fingerprint: str
+    """Identifies the training data in the run's checkpoints."""
     summary: str
+    """Describes the training data to the user."""
 
     def fitting_actions(self) -> Tensor:
-        """Return the (steps, 7) actions of the first episodes, failures included, as the authors fit on."""
+        """Return the (steps, 7) actions of the first episodes. Failures are included, as in the authors' training."""
         raise NotImplementedError
 
     def fitting_states(self) -> Tensor:
-        """Return the (samples, state) observations of random training samples."""
+        """Return the (samples, state size) states of random training samples."""
         return next(self.train.peek(FITTING_STATES))[STATE].flatten(0, -2)
 
-    def held_batches(self, size: int, device: torch.device) -> dict[str, Iterator[Batch]]:
-        """Batches to measure on, by split: the same every time, or from the present round of fresh data."""
+    def measuring_batches(self, size: int, device: torch.device) -> dict[str, Iterator[Batch]]:
+        """Return batches to measure losses on, by split. They are the same at every call, or within a round."""
         splits = {"train": self.train, "val": self.val}
-        return {split: data.peek(size, device) for split, data in splits.items() if data is not None}
+        return {split: samples.peek(size, device) for split, samples in splits.items() if samples is not None}
 
 
 class StreamingSource(Source):
-    """Rounds of fresh episodes. None is generated until it is needed."""
+    """Samples from rounds of fresh episodes. No round is generated until it is needed."""
 
     train: FreshChunks
 
-    def __init__(self, c: RunConfig) -> None:
-        assert c.episodes and c.refresh_every
-        generation = GenerationConfig(task=c.task, episodes=c.episodes, seed=c.seed, backend=c.backend, knobs=c.knobs)
-        unseen = replace(generation, episodes=generation.wanted["val"], seed=2**40)
-        self.train = FreshChunks(generation, c.chunk_length, c.history, refresh_every=c.refresh_every)
-        self.val = FreshChunks(unseen, c.chunk_length, c.history, refresh_every=1)
+    def __init__(self, config: RunConfig) -> None:
+        assert config.episodes and config.refresh_every
+        training = GenerationConfig(
+            task=config.task, episodes=config.episodes, seed=config.seed, backend=config.backend, knobs=config.knobs
+        )
+        validation = replace(training, episodes=training.wanted["val"], seed=VALIDATION_SEED)
+        self.train = FreshChunks(training, config.chunk_length, config.history, refresh_every=config.refresh_every)
+        self.val = FreshChunks(validation, config.chunk_length, config.history, refresh_every=1)
         self.state_names = self.train.state_names
-        self.layout = {"state_size": len(self.state_names)}
-        self.identity = "streaming"
-        self.summary = f"the successes among {c.episodes:,} fresh episodes every {c.refresh_every:,} steps"
+        self.architecture_fields = {"state_size": len(self.state_names)}
+        self.fingerprint = "streaming"
+        self.summary = f"the successes among {config.episodes:,} fresh episodes every {config.refresh_every:,} steps"
 
     def fitting_actions(self) -> Tensor:
         return torch.from_numpy(self.train.first_actions()[:FITTING_ACTIONS])
 
 
 class StoredSource(Source):
-    """The episodes of a dataset."""
+    """Samples from the episodes of a dataset."""
 
-    def __init__(self, c: RunConfig, demos: Demonstrations) -> None:
-        visual, success = get_task(c.task).visual, None if c.outcomes == "all" else True
-        self.demos, self.identity = demos, identity(demos)
-        self.train = train = ChunkDataset(demos, c.chunk_length, c.history, images=visual, success=success)
+    def __init__(self, config: RunConfig, demos: Demonstrations) -> None:
+        visual, success = get_task(config.task).visual, None if config.outcomes == "all" else True
+        self.demos, self.fingerprint = demos, fingerprint(demos)
+        self.train = train = ChunkDataset(demos, config.chunk_length, config.history, images=visual, success=success)
         self.val = None
-        if held_out := _validation_episodes(c, demos):
-            success = success if held_out.episodes["success"].any() else None
-            self.val = ChunkDataset(held_out, c.chunk_length, c.history, images=visual, success=success)
+        if validation := open_validation_episodes(config, demos):
+            success = success if validation.episodes["success"].any() else None
+            self.val = ChunkDataset(validation, config.chunk_length, config.history, images=visual, success=success)
         self.state_names = [] if visual else demos.features[STATE].names or []
-        self.layout = {"stride": train.shape.stride}
+        self.architecture_fields = {"stride": train.shape.stride}
         if visual:
-            self.layout["resolution"] = demos.features[IMAGE_KEYS[0]].shape[0]
+            self.architecture_fields["resolution"] = demos.features[IMAGE_KEYS[0]].shape[0]
         else:
-            self.layout["state_size"] = demos.features[STATE].shape[0]
+            self.architecture_fields["state_size"] = demos.features[STATE].shape[0]
         used = f"{len(set(train.spans.episode)):,} of the {len(demos):,} episodes"
-        self.summary = f"{len(train):,} samples from {used} in {c.data or demos.root}"
+        self.summary = f"{len(train):,} samples from {used} in {config.data or demos.root}"
 
     def fitting_actions(self) -> Tensor:
         episodes = min(len(self.demos), int(np.searchsorted(self.demos.offsets("action"), FITTING_ACTIONS)))
         return torch.from_numpy(self.demos.read("action", 0, episodes)).float()
-
-
-def _validation_episodes(c: RunConfig, demos: Demonstrations) -> Demonstrations | None:
-    """All those of a dataset that the user made. Of one that we generate, as many as go with the training episodes."""
-    visual, stored = get_task(c.task).visual, demos.manifest.episodes("val")
-    usual = GenerationConfig(task=c.task, episodes=len(demos)).wanted["val"]
-    if c.data and demos.source == "built":
-        return load_dataset(c.data, "val", episodes=usual, images=visual)
-    if not stored:
-        if demos.manifest.planned.get("val"):
-            warnings.warn(f"{c.data} is unfinished, so there are no validation episodes to measure on", stacklevel=2)
-        return None
-    count = None if c.data and not canonical_task(c.data) else min(usual, stored)
-    return load_dataset(c.data or demos.root, "val", episodes=count, images=visual)

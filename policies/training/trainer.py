@@ -1,4 +1,4 @@
-"""Starting or resuming a run: its folder, its data and its policy. `loop.py` takes the steps."""
+"""Starting or resuming a run: locking its folder, opening its data and building its networks."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,127 +8,165 @@ from typing import Any
 import torch
 
 from ocbench_data.errors import UsageError
-from ocbench_policies.algorithms.cloning import BehaviorCloning, has_bf16
+from ocbench_policies.algorithms.cloning import BehaviorCloning
+from ocbench_policies.algorithms.optimization import OptimizerSettings, supports_bf16
 from ocbench_policies.models.policy import Architecture, Policy
 from ocbench_policies.training import runs
 from ocbench_policies.training.checkpoint import TRAINER_FILE, Checkpoint, restore_policy
 from ocbench_policies.training.config import RunConfig, TrainConfig
+from ocbench_policies.training.episodes import open_training_episodes, task_of
 from ocbench_policies.training.loop import TrainingLoop
 from ocbench_policies.training.memory import memory_errors, require_memory
-from ocbench_policies.training.metrics import summarise
-from ocbench_policies.training.ranks import Ranks, joined_ranks
-from ocbench_policies.training.sources import Source, StoredSource, StreamingSource, open_episodes, task_of
+from ocbench_policies.training.metrics import Row, summarise
+from ocbench_policies.training.ranks import Ranks, join_ranks
+from ocbench_policies.training.sources import Source, StoredSource, StreamingSource
 from ocbench_policies.training.torch_settings import threads_within_quota, torch_defaults
 
 
-def train(config: TrainConfig) -> dict[str, float]:
-    """Train, or resume, and return the run's result: the last metrics, and the mean of the last five evaluations."""
-    with joined_ranks() as ranks, contextlib.ExitStack() as stack:
-        for context in (torch_defaults(ranks.device), threads_within_quota(), memory_errors(), _compiler_errors()):
-            stack.enter_context(context)
-        c = config.with_preset(task_of(config), on_gpu=ranks.device.type == "cuda")
-        if c.batch_size % ranks.size:
-            raise UsageError(f"batch_size {c.batch_size} does not divide among {ranks.size} ranks: choose a multiple")
-        folder = c.out.expanduser()
-        ranks.on_first(lambda: stack.enter_context(runs.occupy(folder)))
+def train(config: TrainConfig) -> Row:
+    """Train a policy, or resume the run in the config's folder.
 
-        path = ranks.on_first(lambda: runs.checkpoint_path(folder))
-        saved = _open_saved_run(path, c, ranks) if path else None
-        if saved and saved.metrics and saved.config["steps"] == saved.metrics[-1]["step"] == c.steps:
-            return _confirm_finished(folder, saved, c, ranks)
-        loop = _prepare(folder, saved, c, ranks)
+    Args:
+        config: The run's settings. Under torchrun, every rank must call this function with the same ones.
+
+    Returns:
+        The metrics of the last evaluation, and as `averaged_*` their means over the last five.
+    """
+    with (
+        join_ranks() as ranks,
+        torch_defaults(ranks.device),
+        threads_within_quota(),
+        memory_errors(),
+        _compiler_errors(),
+        contextlib.ExitStack() as stack,
+    ):
+        config = config.with_preset(task_of(config), on_gpu=ranks.device.type == "cuda")
+        if config.batch_size % ranks.size:
+            raise UsageError(
+                f"batch_size {config.batch_size} does not divide among {ranks.size} ranks: choose a multiple"
+            )
+        folder = config.out.expanduser()
+        ranks.run_on_first(lambda: stack.enter_context(runs.lock_folder(folder)))
+
+        saved = _open_saved_run(folder, config, ranks)
+        if saved and saved.metrics and saved.config["steps"] == saved.metrics[-1]["step"] == config.steps:
+            return _confirm_finished(folder, saved, config, ranks)
+        loop = _prepare_loop(folder, saved, config, ranks)
         del saved  # frees its tensors
         loop.run()
-        ranks.say(f"finished: the policy and its metrics are in {folder}")
+        ranks.print(f"finished: the policy and its metrics are in {folder}")
         return summarise(loop.rows)
 
 
-def _open_saved_run(path: Path, c: RunConfig, ranks: Ranks) -> Checkpoint:
-    """Read the checkpoint of the run in a locked folder, and refuse a config that does not continue it."""
+def _open_saved_run(folder: Path, config: RunConfig, ranks: Ranks) -> Checkpoint | None:
+    """Return the checkpoint in a locked folder, if it has one. A config that does not continue that run is refused."""
+    if not (path := ranks.run_on_first(lambda: runs.checkpoint_path(folder))):
+        return None
     saved = runs.load_run(path)
-    runs.require_same_run(path.parent, saved, c)
-    ranks.on_first(lambda: runs.restore_policy_file(path.parent, saved))
+    runs.require_same_run(folder, saved, config)
+    ranks.run_on_first(lambda: runs.repair_policy_file(folder, saved))
     return saved
 
 
-def _confirm_finished(folder: Path, saved: Checkpoint, c: RunConfig, ranks: Ranks) -> dict[str, float]:
-    """Return the result of a finished run, unless it was trained on other data."""
-    # Flags that describe the data have been compared already, so those data need not be generated again.
-    if not c.streaming and (c.data or not saved.config.get("default_data")):
-        open_episodes(c, ranks, runs.complete_config(saved.config))
+def _confirm_finished(folder: Path, saved: Checkpoint, config: RunConfig, ranks: Ranks) -> Row:
+    """Return the result of a finished run, after checking that it was trained on the data that the config names."""
+    # The flags that describe generated data have been compared already, so those data need not be generated again.
+    if not config.streaming and (config.data or not saved.config.get("default_data")):
+        open_training_episodes(config, ranks, runs.complete_config(saved.config))
     rows = saved.metrics or []
-    ranks.on_first(lambda: runs.write_copies(folder, saved.config, rows, finished=True))
-    ranks.say(f"{folder} is finished: raise --steps to train it further, or evaluate it with ocb-eval")
+    ranks.run_on_first(lambda: runs.write_reports(folder, saved.config, rows, finished=True))
+    ranks.print(f"{folder} is finished: raise --steps to train it further, or evaluate it with ocb-eval")
     return summarise(rows)
 
 
-def _prepare(folder: Path, saved: Checkpoint | None, c: RunConfig, ranks: Ranks) -> TrainingLoop:
-    """Open the data, build or restore the policy, and say what will be trained."""
-    bf16, batch_size = has_bf16(ranks.device) if c.bf16 is None else c.bf16, c.batch_size // ranks.size
+def _prepare_loop(folder: Path, saved: Checkpoint | None, config: RunConfig, ranks: Ranks) -> TrainingLoop:
+    """Open the data, build or restore the networks, and tell the user what will be trained."""
+    settings = OptimizerSettings(
+        device=ranks.device,
+        learning_rate=config.learning_rate,
+        schedule=config.schedule,
+        steps=config.steps,
+        first_step=saved.step if saved else 0,
+        compile=config.compile,
+        bf16=supports_bf16(ranks.device) if config.bf16 is None else config.bf16,
+    )
+    batch_size = config.batch_size // ranks.size
     # Generating data takes minutes, so memory is first checked with the smallest observations that there could be.
-    require_memory(_architecture(c, state_size=1, resolution=32), batch_size, ranks.device, bf16=bf16)
-    stored = runs.complete_config(saved.config) if saved else None
-    source = StreamingSource(c) if c.streaming else StoredSource(c, open_episodes(c, ranks, stored))
-    architecture = _architecture(c, **source.layout)
-    require_memory(architecture, batch_size, ranks.device, bf16=bf16)
-    policy = restore_policy(saved, folder / TRAINER_FILE) if saved else _new_policy(architecture, c, source)
-    learner = BehaviorCloning(policy.to(ranks.device), ranks.device, compile=c.compile, bf16=bf16)
-    step, rows = (saved.step, saved.metrics or []) if saved else (0, [])
+    require_memory(_architecture(config, state_size=1, resolution=32), batch_size, ranks.device, bf16=settings.bf16)
+    source: Source
+    if config.streaming:
+        source = StreamingSource(config)
+    else:
+        saved_config = runs.complete_config(saved.config) if saved else None
+        source = StoredSource(config, open_training_episodes(config, ranks, saved_config))
+    architecture = _architecture(config, **source.architecture_fields)
+    require_memory(architecture, batch_size, ranks.device, bf16=settings.bf16)
 
-    size = sum(parameter.numel() for parameter in policy.parameters())
-    ranks.say(f"{c.preset} preset: {c.policy} [{c.width}] x {c.depth} ({size:,} weights) on {c.task}, into {folder}")
-    ranks.say(f"data: {source.summary}")
-    hardware = f"{ranks.size} x {ranks.device.type}{' in bf16' * bf16}"
-    ranks.say(f"steps {step:,} to {c.steps:,} with batches of {c.batch_size}, on {hardware}")
+    policy = restore_policy(saved, folder / TRAINER_FILE) if saved else _new_policy(architecture, config, source)
+    algorithm = BehaviorCloning(policy)
+    algorithm.prepare(settings)
+    for line in _describe_plan(config, policy, source, settings, ranks):
+        ranks.print(line)
     if saved:
-        learner.load_optimizer_state(saved.optimizer)
-        for note in _notes_on_resuming(saved, c, policy.architecture.version == architecture.version):
-            ranks.say(f"note: {note}")
+        algorithm.optimizer.load_state_tensors(saved.optimizer)
+        for note in _notes_on_resuming(saved, config, policy.architecture.version == architecture.version):
+            ranks.print(f"note: {note}")
     return TrainingLoop(
-        config=c,
-        description=runs.describe_run(c) | {"data": source.identity},
+        config=config,
+        stored_config=runs.stored_config(config) | {"data": source.fingerprint},
         folder=folder,
         source=source,
-        policy=policy,
-        learner=learner,
+        algorithm=algorithm,
         ranks=ranks,
-        step=step,
-        rows=rows,
+        step=settings.first_step,
+        rows=(saved and saved.metrics) or [],
     )
 
 
-def _architecture(c: RunConfig, **layout: Any) -> Architecture:
-    """The architecture that a config asks for, with the fields that the data decide."""
+def _architecture(config: RunConfig, **from_data: Any) -> Architecture:
+    """Return the architecture that a config asks for, with the fields that depend on the data."""
     names = ("task", "width", "depth", "chunk_length", "history", "control", "encoder", "crop", "blind")
-    return Architecture(head=c.policy, **{name: getattr(c, name) for name in names}, **layout)
+    return Architecture(head=config.policy, **{name: getattr(config, name) for name in names}, **from_data)
 
 
-def _new_policy(architecture: Architecture, c: RunConfig, source: Source) -> Policy:
-    """Return an untrained policy with its normalisation fitted. DDP then gives every rank that of the first."""
-    torch.manual_seed(c.seed)
+def _new_policy(architecture: Architecture, config: RunConfig, source: Source) -> Policy:
+    """Return an untrained policy whose normalisation is fitted to the data."""
+    torch.manual_seed(config.seed)
     policy = Policy(architecture)
     policy.fit_actions(source.fitting_actions())
-    if c.features != "handcrafted":
-        policy.fit_states(source.fitting_states(), source.state_names, c.features)
+    if config.features != "handcrafted":
+        policy.fit_states(source.fitting_states(), source.state_names, config.features)
     return policy
 
 
-def _notes_on_resuming(saved: Checkpoint, c: RunConfig, same_networks: bool) -> Iterator[str]:
-    """Say how a resumed run differs from one that was started today with the same flags."""
+def _describe_plan(
+    config: RunConfig, policy: Policy, source: Source, settings: OptimizerSettings, ranks: Ranks
+) -> Iterator[str]:
+    """Yield lines that say what is trained, on which data, and for how long."""
+    weights = sum(parameter.numel() for parameter in policy.parameters())
+    network = f"{config.policy} [{config.width}] x {config.depth} ({weights:,} weights)"
+    hardware = f"{ranks.size} x {ranks.device.type}" + (" in bf16" if settings.bf16 else "")
+    yield f"{config.preset} preset: {network} on {config.task}, into {config.out}"
+    yield f"data: {source.summary}"
+    yield f"steps {settings.first_step:,} to {config.steps:,} with batches of {config.batch_size}, on {hardware}"
+
+
+def _notes_on_resuming(saved: Checkpoint, config: RunConfig, has_current_networks: bool) -> Iterator[str]:
+    """Yield each way in which a resumed run differs from one that is started today with the same flags."""
     if not saved.optimizer:
         yield f"there is no {TRAINER_FILE}, so Adam's state starts again"
-    if c.schedule == "cosine" and saved.config["steps"] != c.steps:
+    if config.schedule == "cosine" and saved.config["steps"] != config.steps:
         yield (
             f"the first {saved.step:,} steps followed a cosine over {saved.config['steps']:,} steps, "
-            f"and the rest follow one over {c.steps:,}"
+            f"and the rest follow one over {config.steps:,}"
         )
-    if not same_networks:
+    if not has_current_networks:
         yield "this run keeps the networks of the release that began it"
 
 
 @contextlib.contextmanager
 def _compiler_errors() -> Iterator[None]:
-    """Turn a failure of torch.compile, such as a missing compiler or a cache that cannot be written, into one line."""
+    """Turn a failure of torch.compile, such as a missing C++ compiler or a read-only cache, into a `UsageError`."""
     try:
         yield
     except RuntimeError as error:

@@ -10,7 +10,8 @@ from torch.utils.data import DataLoader
 
 from benchmarks import Config, Row, endless, ocb_gen
 from ocbench_data import ChunkDataset, get_task, load_dataset
-from ocbench_policies.algorithms.cloning import BehaviorCloning, has_bf16
+from ocbench_policies.algorithms.cloning import BehaviorCloning
+from ocbench_policies.algorithms.optimization import OptimizerSettings, supports_bf16
 from ocbench_policies.heads import HEADS
 from ocbench_policies.models.policy import Architecture, Policy
 from ocbench_policies.training.config import TrainConfig
@@ -26,13 +27,14 @@ def compare(head: str, chunks: ChunkDataset, device: torch.device) -> Iterator[R
     architecture = Architecture(
         task=task.name, head=head, width=preset.width, depth=8, chunk_length=task.chunk_length, state_size=28
     )
-    learner = BehaviorCloning(Policy(architecture).to(device), device, compile=True, bf16=has_bf16(device))
+    learner = BehaviorCloning(Policy(architecture))
+    learner.prepare(OptimizerSettings(device=device, learning_rate=1e-4, compile=True, bf16=supports_bf16(device)))
     plain, pull = Policy(architecture).to(device), endless(DataLoader(chunks, size, shuffle=True, drop_last=True))
     optimizer = torch.optim.Adam(plain.parameters(), 1e-4)
 
     def ours() -> float:
         for batch in itertools.islice(batches, STEPS_PER_WAIT):
-            loss = learner.step(1e-4, batch["observation.state"], batch["action"])
+            loss = learner.update(batch)
         return float(loss)
 
     def eager() -> None:
