@@ -15,7 +15,7 @@ from ocbench_data.generate.config import ImageConfig
 from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_policies import load_policy, study
 from ocbench_policies.algorithms.optimization import LossOptimizer, OptimizerSettings
-from ocbench_policies.models.policy import Architecture
+from ocbench_policies.models.architecture import Architecture
 from ocbench_policies.studies.grids import STUDIES
 from ocbench_policies.training.config import TrainConfig
 from ocbench_policies.training.metrics import read_metrics

@@ -161,5 +161,5 @@ def test_failures_set_the_action_scale_and_are_trained_on_only_when_asked(tmp_pa
         train(tiny(demos.root, tmp_path / f"run-{used}", outcomes=outcomes))
         assert f"from {used} of the 8 episodes" in capsys.readouterr().out
         policy = load_policy(tmp_path / f"run-{used}")
-        np.testing.assert_allclose(policy.action_scale[:6], (high - low) / 2, rtol=1e-5)
-        np.testing.assert_allclose(policy.action_centre[:6], (high + low) / 2, atol=1e-6)
+        np.testing.assert_allclose(policy.normalization.action_scale[:6], (high - low) / 2, rtol=1e-5)
+        np.testing.assert_allclose(policy.normalization.action_centre[:6], (high + low) / 2, atol=1e-6)

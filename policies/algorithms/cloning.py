@@ -4,11 +4,10 @@ from torch import Tensor
 
 from ocbench_data.data.windows import Batch
 from ocbench_policies.algorithms.base import Algorithm
-from ocbench_policies.models.policy import observation_of
 
 
 class BehaviorCloning(Algorithm):
     """Minimises the loss that the policy's head defines, such as a squared error or flow matching."""
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return {"policy": self.policy(observation_of(batch), batch["action"])}
+        return {"policy": self.policy(self.policy.observation_of(batch), batch["action"])}

@@ -15,7 +15,7 @@ from ocbench_data import GenerationConfig, Knobs, generate_dataset, get_task
 from ocbench_data.errors import UsageError
 from ocbench_data.store.files import atomic_file, write_atomically
 from ocbench_data.tasks.registry import Task
-from ocbench_policies.models.policy import Architecture
+from ocbench_policies.models.architecture import Architecture
 from ocbench_policies.studies.grids import Settings, Study
 from ocbench_policies.training.checkpoint import POLICY_FILE, read_checkpoint
 from ocbench_policies.training.config import TrainConfig

@@ -23,8 +23,9 @@ from torch import Tensor
 from ocbench_data.data.demonstrations import names_a_repo
 from ocbench_data.errors import UsageError
 from ocbench_data.store.files import write_atomically
-from ocbench_policies.heads import HEADS
-from ocbench_policies.models.policy import Architecture, Policy
+from ocbench_policies.heads import head_names
+from ocbench_policies.models.architecture import Architecture
+from ocbench_policies.models.policy import Policy
 from ocbench_policies.training.torch_settings import torch_defaults
 
 FORMAT_VERSION = 2
@@ -115,8 +116,8 @@ def restore_policy(checkpoint: Checkpoint, path: Path) -> Policy:
     """Return the policy of a checkpoint, on the CPU. `path` names its file in error messages."""
     if unknown := checkpoint.architecture.keys() - Architecture.__dataclass_fields__.keys():
         raise UsageError(f"{path} has an architecture with {min(unknown)!r}, which is new: upgrade ocbench-data")
-    if (head := checkpoint.architecture.get("head")) and head not in HEADS:
-        raise UsageError(f"{path} has a {head!r} head: add its file to policies/heads")
+    if (head := checkpoint.architecture.get("head")) and head not in head_names():
+        raise UsageError(f"{path} has a {head!r} head: install the package that provides it, or call register_head")
     try:
         with torch_defaults():
             policy = Policy(Architecture.from_stored(checkpoint.architecture))

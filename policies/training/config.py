@@ -9,16 +9,15 @@ from typing import Literal, get_args
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.tasks.registry import Task, get_task
-from ocbench_policies.heads import HEADS
+from ocbench_policies.heads import head_names
+from ocbench_policies.rollout.strategies import Control
 from ocbench_policies.training.presets import Preset, preset_values
 
-Control = Literal["open-loop", "closed-loop", "replanning", "delayed", "randomly-delayed"]
 Schedule = Literal["constant", "cosine"]
 Features = Literal["handcrafted", "standardized", "xyz-0.1", "xyz-10"]
 Outcomes = Literal["successful", "all"]
 DEFAULT_TASK = "block-lite-single-task1"
 CHOICES = {
-    "policy": HEADS,
     "control": get_args(Control),
     "preset": get_args(Preset),
     "schedule": get_args(Schedule),
@@ -79,7 +78,7 @@ class TrainConfig:
     control: Control = "open-loop"
     """How predicted chunks are executed. closed-loop predicts one action at a time."""
     features: Features = "handcrafted"
-    """How the state is scaled. handcrafted leaves it as stored. xyz-F standardises it, then multiplies positions by F."""
+    """The state's scaling. handcrafted leaves it as stored. xyz-F standardises it, then multiplies positions by F."""
     encoder: str | None = None
     """The name of the timm model that encodes images. Default: the preset's."""
     crop: bool = True
@@ -88,7 +87,7 @@ class TrainConfig:
     """Replace every observation with zeros, to measure a baseline."""
 
     episodes: int | None = None
-    """Train on only this many first episodes. With --streaming, the episodes in a round. Default: all, or the preset's."""
+    """Train on this many first episodes, or with --streaming on rounds of this many. Default: all, or the preset's."""
     outcomes: Outcomes | None = None
     """Which episodes to train on. Default: the successful ones."""
     streaming: bool = False
@@ -119,7 +118,7 @@ class TrainConfig:
         for name, (least, most) in LIMITS.items():
             if (value := getattr(self, name)) is not None:
                 require_within(name, value, least, most)
-        for name, choices in CHOICES.items():
+        for name, choices in (CHOICES | {"policy": tuple(head_names())}).items():
             if (value := getattr(self, name)) is not None and value not in choices:
                 raise UsageError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
         if self.depth % 2:

@@ -9,7 +9,8 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 
 from ocbench_data.errors import UsageError
 from ocbench_data.runtime.machine import local_ranks, usable_memory
-from ocbench_policies.models.policy import ACTIONS, Architecture, Policy
+from ocbench_policies.models.architecture import ACTIONS, Architecture
+from ocbench_policies.models.policy import Policy
 
 REMEDY = "lower --batch-size or --width"
 COPIES_PER_WEIGHT = 4

@@ -131,7 +131,7 @@ def load_run(path: Path) -> Checkpoint:
 
 
 def save_run(folder: Path, checkpoint: Checkpoint) -> None:
-    """Write both checkpoint files. The trainer's file is complete by itself, so a crash between the two loses nothing."""
+    """Write both checkpoint files. The trainer's is complete by itself, so a crash between the two loses nothing."""
     for name in (TRAINER_FILE, POLICY_FILE):
         write_checkpoint(folder / name, checkpoint)
 

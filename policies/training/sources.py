@@ -84,7 +84,7 @@ class StoredSource(Source):
             success = success if validation.episodes["success"].any() else None
             self.val = ChunkDataset(validation, config.chunk_length, config.history, images=visual, success=success)
         self.state_names = [] if visual else demos.features[STATE].names or []
-        self.architecture_fields = {"stride": train.shape.stride}
+        self.architecture_fields = {"stride": train.spec.stride}
         if visual:
             self.architecture_fields["resolution"] = demos.features[IMAGE_KEYS[0]].shape[0]
         else:

@@ -10,7 +10,8 @@ import torch
 from ocbench_data.errors import UsageError
 from ocbench_policies.algorithms.cloning import BehaviorCloning
 from ocbench_policies.algorithms.optimization import OptimizerSettings, supports_bf16
-from ocbench_policies.models.policy import Architecture, Policy
+from ocbench_policies.models.architecture import Architecture
+from ocbench_policies.models.policy import Policy
 from ocbench_policies.training import runs
 from ocbench_policies.training.checkpoint import TRAINER_FILE, Checkpoint, restore_policy
 from ocbench_policies.training.config import RunConfig, TrainConfig
@@ -133,9 +134,9 @@ def _new_policy(architecture: Architecture, config: RunConfig, source: Source) -
     """Return an untrained policy whose normalisation is fitted to the data."""
     torch.manual_seed(config.seed)
     policy = Policy(architecture)
-    policy.fit_actions(source.fitting_actions())
+    policy.normalization.fit_actions(source.fitting_actions())
     if config.features != "handcrafted":
-        policy.fit_states(source.fitting_states(), source.state_names, config.features)
+        policy.normalization.fit_states(source.fitting_states(), source.state_names, config.features)
     return policy
 
 

@@ -6,7 +6,6 @@ import statistics
 import torch
 
 from ocbench_policies.algorithms.base import Algorithm
-from ocbench_policies.models.policy import observation_of
 from ocbench_policies.rollout.evaluation import evaluate
 from ocbench_policies.training.config import RunConfig
 from ocbench_policies.training.memory import memory_errors
@@ -27,12 +26,12 @@ def measure(algorithm: Algorithm, source: Source, config: RunConfig, step: int) 
     """Return the loss and the action MSE on each split of the data, and the policy's scores in the simulator."""
     policy, metrics = algorithm.policy, {}
     algorithm.eval()
-    for split, batches in source.measuring_batches(config.batch_size, policy.action_scale.device).items():
+    for split, batches in source.measuring_batches(config.batch_size, policy.device).items():
         torch.manual_seed(0)  # the same noise at every evaluation, so that only the weights differ
         losses, errors = [], []
         for batch in itertools.islice(batches, MEASURED_BATCHES):
             losses.append(float(sum(algorithm.forward(batch).values())))
-            errors.append(float(policy.action_mse(policy.act(observation_of(batch)), batch["action"])))
+            errors.append(float(policy.action_mse(policy.act(policy.observation_of(batch)), batch["action"])))
         metrics |= {f"{split}_loss": statistics.fmean(losses), f"{split}_mse": statistics.fmean(errors)}
     if config.eval_episodes:
         seed = evaluation_seed(config.seed, step)

@@ -12,7 +12,7 @@ from benchmarks import Config, Row, endless, ocb_gen
 from ocbench_data import ChunkDataset, get_task, load_dataset
 from ocbench_policies.algorithms.cloning import BehaviorCloning
 from ocbench_policies.algorithms.optimization import OptimizerSettings, supports_bf16
-from ocbench_policies.heads import HEADS
+from ocbench_policies.heads import head_names
 from ocbench_policies.models.policy import Architecture, Policy
 from ocbench_policies.training.config import TrainConfig
 from ocbench_policies.training.ranks import rank_device
@@ -55,5 +55,5 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
     task = "block-single-task1" if device.type == "cuda" else "block-lite-single-task1"
     ocb_gen(scratch, task, 100)
     chunks = ChunkDataset(load_dataset(scratch))
-    for head in HEADS:
+    for head in head_names():
         yield from compare(head, chunks, device)
