@@ -10,4 +10,5 @@ class BehaviorCloning(Algorithm):
     """Minimises the loss that the policy's head defines, such as a squared error or flow matching."""
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return {"policy": self.policy(self.policy.observation_of(batch), batch["action"])}
+        labels = {name: batch[name] for name in self.policy.columns}
+        return {"policy": self.policy(self.policy.observation_of(batch), batch["action"], labels)}

@@ -9,12 +9,12 @@ from typing import Literal, get_args
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.tasks.registry import Task, get_task
-from ocbench_policies.heads import head_names
+from ocbench_policies.heads import head_names, load_head
 from ocbench_policies.rollout.strategies import Control
 from ocbench_policies.training.presets import Preset, preset_values
 
 Schedule = Literal["constant", "cosine"]
-Features = Literal["handcrafted", "standardized", "xyz-0.1", "xyz-10"]
+Features = Literal["handcrafted", "standardized", "xyz-0.1", "xyz-10", "relative"]
 Outcomes = Literal["successful", "all"]
 DEFAULT_TASK = "block-lite-single-task1"
 CHOICES = {
@@ -51,7 +51,7 @@ class TrainConfig:
     data: str | None = None
     """A dataset's folder, a Hub repo or ocbench/TASK. Default: a dataset that is generated in data/TASK."""
     policy: str = "flow"
-    """The policy's head: bc, l1, flow, fsq, or one of your own."""
+    """The policy's head: bc, l1, flow, fsq, subgoal, or one of your own."""
     out: Path | None = None
     """The folder for the run's checkpoints and metrics. Default: runs/TASK-POLICY."""
     preset: Preset | None = None
@@ -69,16 +69,17 @@ class TrainConfig:
     """How the learning rate changes. cosine warms up and then falls to zero. Default: the preset's."""
     width: int | None = None
     """The number of units in a hidden layer. Default: the preset's."""
-    depth: int = 8
-    """The number of hidden layers in residual blocks. It must be even."""
+    depth: int | None = None
+    """The number of hidden layers in residual blocks. It must be even. Default: the preset's."""
     chunk_length: int | None = None
     """The number of consecutive actions that the policy predicts at once. Default: the task's."""
     history: int = 1
     """The number of recent observations that the policy sees."""
-    control: Control = "open-loop"
-    """How predicted chunks are executed. closed-loop predicts one action at a time."""
-    features: Features = "handcrafted"
-    """The state's scaling. handcrafted leaves it as stored. xyz-F standardises it, then multiplies positions by F."""
+    control: Control | None = None
+    """How predicted chunks are executed. closed-loop predicts one action at a time. Default: open-loop."""
+    features: Features | None = None
+    """How the state is presented. xyz-F standardises it, then multiplies positions by F. relative adds each object's
+    offset from the gripper. Default: handcrafted, which is the state as it is stored."""
     encoder: str | None = None
     """The name of the timm model that encodes images. Default: the preset's."""
     crop: bool = True
@@ -101,12 +102,12 @@ class TrainConfig:
     """The number of steps between evaluations. Each also writes a checkpoint. Default: the preset's."""
     eval_episodes: int | None = None
     """The number of simulated episodes in an evaluation. 0 measures only losses. Default: the preset's."""
-    test_mse: bool = True
-    """In evaluations, compare the policy's actions with the oracle's on the states that the policy reaches."""
+    test_mse: bool | None = None
+    """In evaluations, compare the policy with the oracle on the states that it reaches. Default: the preset's."""
     backend: Literal["auto", "mujoco", "warp"] = "auto"
     """The physics engine for generation and evaluation. auto chooses warp on a GPU, and mujoco on a CPU."""
-    compile: bool = True
-    """Speed training up with torch.compile. On a CPU it needs a C++ compiler."""
+    compile: bool | None = None
+    """Speed training up with torch.compile. On a CPU it needs a C++ compiler. Default: the preset's."""
     bf16: bool | None = None
     """Compute in bf16. Default: where the hardware supports it, except for the paper preset's FSQ on states."""
     wandb: str | None = None
@@ -121,7 +122,7 @@ class TrainConfig:
         for name, choices in (CHOICES | {"policy": tuple(head_names())}).items():
             if (value := getattr(self, name)) is not None and value not in choices:
                 raise UsageError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
-        if self.depth % 2:
+        if self.depth and self.depth % 2:
             raise UsageError(f"depth must be an even number, got {self.depth}")
         if self.wandb and not importlib.util.find_spec("wandb"):
             raise UsageError("--wandb needs its package: pip install wandb")
@@ -143,19 +144,34 @@ class TrainConfig:
             task: The task that the run learns.
             on_gpu: Whether it trains on a GPU, which decides the default preset.
         """
-        if (self.encoder and not task.visual) or (task.visual and self.features != "handcrafted"):
+        if (self.encoder and not task.visual) or (task.visual and self.features not in (None, "handcrafted")):
             raise UsageError("--encoder is for visual- tasks and --features for the others: leave one out")
         preset = self.preset or ("paper" if on_gpu else "small")
+        head = load_head(self.policy, visual=task.visual)
         defaults = preset_values(preset, task, self.policy)
+        if hasattr(head, "defaults"):
+            defaults |= head.defaults(preset, task)
         if not self.streaming:
             del defaults["episodes"], defaults["refresh_every"]
-        defaults |= {
+        general = {
             "preset": preset,
             "out": Path("runs", f"{task.name}-{self.policy}"),
-            "chunk_length": 1 if self.control == "closed-loop" else task.chunk_length,
+            "chunk_length": 1 if (self.control or defaults["control"]) == "closed-loop" else task.chunk_length,
         }
         given = {name: value for name, value in vars(self).items() if value is not None}
-        return RunConfig(**defaults | given | {"task": task.name})
+        config = RunConfig(**general | defaults | given | {"task": task.name})
+        self._require_head_fits(head, config, task)
+        return config
+
+    def _require_head_fits(self, head: type, config: "RunConfig", task: Task) -> None:
+        """Refuse settings that the policy's head cannot train with."""
+        if hasattr(head, "training_samples"):  # it cuts its own samples from the episodes of one stored dataset
+            conflicts = {"--streaming": self.streaming, "--outcomes": self.outcomes, "a visual- task": task.visual}
+            for option, is_given in conflicts.items():
+                if is_given:
+                    raise UsageError(f"--policy {self.policy} does not work with {option}: leave one out")
+        if hasattr(head, "check"):
+            head.check(task, config)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +185,14 @@ class RunConfig(TrainConfig):
     learning_rate: float
     schedule: Schedule
     width: int
+    depth: int
     chunk_length: int
+    control: Control
+    features: Features
     eval_every: int
     eval_episodes: int
+    test_mse: bool
+    compile: bool
+
+    dataset_episodes: int | None = None
+    """The size of the dataset to generate if neither `data` nor `episodes` is given. None is the paper's size."""

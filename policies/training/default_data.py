@@ -12,8 +12,6 @@ from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, Manifest, json_dig
 from ocbench_data.store.writer import differences
 from ocbench_policies.training.config import RunConfig
 
-SMALL_EPISODES = 4000
-"""The size of the small preset's dataset. The paper preset's has as many episodes as the paper's."""
 SMALL_RESOLUTION, PAPER_RESOLUTION = 64, 224
 """The width and height of each preset's images [pixels]."""
 SUFFIX_DIGITS = 8
@@ -22,11 +20,11 @@ SUFFIX_DIGITS = 8
 
 def default_dataset(config: RunConfig) -> GenerationConfig:
     """Return the settings that generate the dataset of a run without `--data`."""
-    task, is_small = get_task(config.task), config.preset == "small"
-    resolution = SMALL_RESOLUTION if is_small else PAPER_RESOLUTION
+    task = get_task(config.task)
+    resolution = SMALL_RESOLUTION if config.preset == "small" else PAPER_RESOLUTION
     return GenerationConfig(
         task=task.name,
-        episodes=config.episodes or (SMALL_EPISODES if is_small else None),
+        episodes=config.episodes or config.dataset_episodes,
         backend=config.backend,
         knobs=config.knobs,
         images=ImageConfig(resolution=resolution, image_interval=task.chunk_length) if task.visual else ImageConfig(),

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 
 from ocbench_data.errors import UsageError
 from ocbench_data.runtime.machine import local_ranks, usable_memory
+from ocbench_policies.heads import load_head
 from ocbench_policies.models.architecture import ACTIONS, Architecture
 from ocbench_policies.models.policy import Policy
 
@@ -30,6 +32,9 @@ def training_bytes(architecture: Architecture, batch_size: int, *, bf16: bool) -
     def keep(tensor: Tensor) -> None:
         kept.add(tensor.untyped_storage())
 
+    if getattr(load_head(architecture.head), "columns", ()):
+        # Only the data know the shapes of its labels, so plain regression of the same size stands in for the head.
+        architecture = replace(architecture, head="bc")
     with torch.device("meta"):
         policy = Policy(architecture)
     with FakeTensorMode():  # unlike the meta device, it has autocast

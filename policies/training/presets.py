@@ -5,14 +5,16 @@ from typing import Any, Literal
 from ocbench_data.tasks.registry import Task
 
 Preset = Literal["paper", "small"]
+SHARED_VALUES = {"depth": 8, "control": "open-loop", "features": "handcrafted", "test_mse": True, "compile": True}
 
 
 def preset_values(preset: Preset, task: Task, policy: str) -> dict[str, Any]:
     """Return a preset's values for a task and a policy head, by the names of `TrainConfig`'s fields.
 
     `episodes` and `refresh_every` describe rounds of fresh episodes, so they apply only to a streaming run.
+    `dataset_episodes` is the size of the dataset that a run without `--data` generates.
     """
-    return _paper(task, policy) if preset == "paper" else _small(task)
+    return SHARED_VALUES | (_paper(task, policy) if preset == "paper" else _small(task))
 
 
 def _paper(task: Task, policy: str) -> dict[str, Any]:
@@ -44,6 +46,7 @@ def _small(task: Task) -> dict[str, Any]:
         "schedule": "cosine",
         "width": 256,
         "encoder": "test_resnet" if task.visual else None,
+        "dataset_episodes": 4000,
         "episodes": 500,
         "refresh_every": 10_000,
         "eval_every": 20_000,

@@ -27,7 +27,7 @@ from ocbench_policies.training.config import RunConfig, TrainConfig
 from ocbench_policies.training.metrics import METRICS_FILE, Row, format_rows, read_metrics, summarise
 
 CONFIG_FILE, RESULT_FILE, LOCK_FILE = "config.json", "result.json", ".lock"
-NOT_STORED = ("out", "data", "compile", "bf16", "wandb", "backend")
+NOT_STORED = ("out", "data", "compile", "bf16", "wandb", "backend", "dataset_episodes")
 """The fields of a config that say where and how a run is computed. They may differ when it is resumed."""
 FREE_TO_CHANGE = ("steps", "eval_every", "eval_episodes", "test_mse", "default_data")
 """The stored fields that may differ when a run is resumed."""

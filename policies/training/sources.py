@@ -11,6 +11,7 @@ from torch import Tensor
 from ocbench_data import ChunkDataset, Demonstrations, FreshChunks, GenerationConfig, get_task
 from ocbench_data.data.windows import STATE, Batch
 from ocbench_data.store.manifest import IMAGE_KEYS
+from ocbench_policies.heads import load_head
 from ocbench_policies.training.config import RunConfig
 from ocbench_policies.training.episodes import fingerprint, open_validation_episodes
 
@@ -76,22 +77,32 @@ class StoredSource(Source):
     """Samples from the episodes of a dataset."""
 
     def __init__(self, config: RunConfig, demos: Demonstrations) -> None:
-        visual, success = get_task(config.task).visual, None if config.outcomes == "all" else True
+        visual = get_task(config.task).visual
         self.demos, self.fingerprint = demos, fingerprint(demos)
-        self.train = train = ChunkDataset(demos, config.chunk_length, config.history, images=visual, success=success)
-        self.val = None
-        if validation := open_validation_episodes(config, demos):
-            success = success if validation.episodes["success"].any() else None
-            self.val = ChunkDataset(validation, config.chunk_length, config.history, images=visual, success=success)
+        self.train = train = _samples_of(demos, config)
+        validation = open_validation_episodes(config, demos)
+        self.val = _samples_of(validation, config, validating=True) if validation else None
         self.state_names = [] if visual else demos.features[STATE].names or []
-        self.architecture_fields = {"stride": train.spec.stride}
+        self.architecture_fields = {"stride": train.spec.stride} if isinstance(train, ChunkDataset) else {}
         if visual:
             self.architecture_fields["resolution"] = demos.features[IMAGE_KEYS[0]].shape[0]
         else:
             self.architecture_fields["state_size"] = demos.features[STATE].shape[0]
-        used = f"{len(set(train.spans.episode)):,} of the {len(demos):,} episodes"
+        used = f"the {len(demos):,} episodes"
+        if isinstance(train, ChunkDataset):
+            used = f"{len(set(train.spans.episode)):,} of {used}"
         self.summary = f"{len(train):,} samples from {used} in {config.data or demos.root}"
 
     def fitting_actions(self) -> Tensor:
         episodes = min(len(self.demos), int(np.searchsorted(self.demos.offsets("action"), FITTING_ACTIONS)))
         return torch.from_numpy(self.demos.read("action", 0, episodes)).float()
+
+
+def _samples_of(demos: Demonstrations, config: RunConfig, *, validating: bool = False) -> ChunkDataset:
+    """Return the samples of some stored episodes, with the label columns that the policy's head trains on."""
+    visual = get_task(config.task).visual
+    head = load_head(config.policy, visual=visual)
+    if hasattr(head, "training_samples"):
+        return head.training_samples(demos, config.chunk_length, "joint_delta")
+    use_all = config.outcomes == "all" or (validating and not demos.episodes["success"].any())
+    return ChunkDataset(demos, config.chunk_length, config.history, images=visual, success=None if use_all else True)

@@ -11,6 +11,7 @@ from ocbench_data.errors import UsageError
 from ocbench_policies.algorithms.cloning import BehaviorCloning
 from ocbench_policies.algorithms.optimization import OptimizerSettings, supports_bf16
 from ocbench_policies.models.architecture import Architecture
+from ocbench_policies.models.normalization import POSITION_FACTORS
 from ocbench_policies.models.policy import Policy
 from ocbench_policies.training import runs
 from ocbench_policies.training.checkpoint import TRAINER_FILE, Checkpoint, restore_policy
@@ -134,8 +135,8 @@ def _new_policy(architecture: Architecture, config: RunConfig, source: Source) -
     """Return an untrained policy whose normalisation is fitted to the data."""
     torch.manual_seed(config.seed)
     policy = Policy(architecture)
-    policy.normalization.fit_actions(source.fitting_actions())
-    if config.features != "handcrafted":
+    policy.fit_actions(source.fitting_actions())
+    if config.features in POSITION_FACTORS:
         policy.normalization.fit_states(source.fitting_states(), source.state_names, config.features)
     return policy
 
