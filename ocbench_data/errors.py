@@ -14,14 +14,14 @@ class DatasetError(UsageError):
 
 
 def require_within(name: str, value: float, low: float, high: float = math.inf) -> None:
-    """Refuse a number outside [low, high], or one that is not finite."""
+    """Raise a UsageError that names the setting `name`, unless its value is finite and lies in [low, high]."""
     if not low <= value <= high or value == math.inf:
         bounds = f"be at least {low}" if high == math.inf else f"lie between {low} and {high}"
         raise UsageError(f"{name} must {bounds}, got {value}")
 
 
 def require_integer(name: str, value: Any) -> int:
-    """Return an integer of any type, such as NumPy's, as a plain one. A float is refused, even if it is whole."""
+    """Return an integer of any type, such as NumPy's, as an `int`. A float is refused, even a whole one."""
     try:
         return operator.index(value)
     except TypeError:

@@ -101,7 +101,7 @@ def run(command, *arguments, env=None, cwd=None, check=True):
 
 
 def refusal(command, *arguments, **options):
-    """The one line with which a command refuses."""
+    """Return the one line with which a command refuses. Flags that cannot be parsed get tyro's box instead."""
     done = run(command, *arguments, check=False, **options)
     lines = done.stderr.strip().splitlines()
     assert done.returncode != 0 and len(lines) == 1, done.stderr

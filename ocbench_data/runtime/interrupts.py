@@ -9,7 +9,10 @@ from types import FrameType
 
 @contextlib.contextmanager
 def handling(handler: Callable[[int, FrameType | None], None], *numbers: int) -> Iterator[None]:
-    """Handle signals within a block. Ignored signals stay ignored, and only the main thread can handle any."""
+    """Install a handler for some signals for the length of a block.
+
+    Signals that are ignored stay ignored. Outside the main thread, where Python allows no handlers, it does nothing.
+    """
     in_main_thread = threading.current_thread() is threading.main_thread()
     previous = {
         number: signal.signal(number, handler)

@@ -8,15 +8,17 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from ocbench_data.errors import UsageError
 
-NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class _ExplainedLock(FileLock):
+    """A file lock that gives a clear error on a file system without locks."""
+
     def acquire(self, *arguments: Any, **options: Any) -> Any:
         try:
             return super().acquire(*arguments, **options)
         except OSError as error:
-            if error.errno not in NO_LOCKS:
+            if error.errno not in LOCKS_UNSUPPORTED:
                 raise
             raise UsageError(
                 f"the file system of {Path(self.lock_file).parent} has no locks (flock), which keep two processes "
@@ -31,7 +33,7 @@ def file_lock(path: Path) -> BaseFileLock:
 
 
 def try_lock(path: Path) -> BaseFileLock | None:
-    """Return a held lock, or None if someone else holds it."""
+    """Acquire a lock without waiting and return it, or return None if someone else holds it."""
     lock = file_lock(path)
     try:
         lock.acquire(blocking=False)

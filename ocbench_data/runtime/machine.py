@@ -1,4 +1,4 @@
-"""How much of this machine the process may use, and how to waste less of it."""
+"""How many cores and how much memory this process may use, and which library versions it runs."""
 
 import atexit
 import contextlib
@@ -9,48 +9,46 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from ocbench_data.runtime.ranks import launch_rank as launch_rank
+from ocbench_data.runtime.ranks import local_world_size
+
+local_ranks = local_world_size
+
 LIBRARIES = ("ocbench-data", "mujoco", "mujoco-warp", "warp-lang", "numpy", "torch")
 """The packages whose versions can change a dataset or a policy."""
-
-
-def launch_rank() -> tuple[int, int]:
-    """Return this process's rank and the number of ranks, as torchrun sets them. Without torchrun they are (0, 1)."""
-    return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-
-
-def local_ranks() -> int:
-    """Return the number of ranks that torchrun has started on this machine."""
-    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+ALLOCATIONS_PER_COLLECTION = 100_000
+"""How many new objects trigger a garbage collection in our own processes. Python's default is far lower."""
 
 
 def usable_cores() -> int:
-    """Return this rank's share of the cores that its affinity and its container's CPU quota allow."""
+    """Return this rank's share of the cores that its CPU affinity and its container's quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [
         *map(str.split, _cgroup_settings("cpu.max")),  # cgroup v2
         *zip(_cgroup_settings("cpu.cfs_quota_us"), _cgroup_settings("cpu.cfs_period_us"), strict=False),  # v1
     ]
     limits = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
-    return max(1, min([cores, *limits]) // local_ranks())
+    return max(1, min([cores, *limits]) // local_world_size())
 
 
 def usable_memory() -> int:
-    """Return the bytes of RAM, or on Linux what a container, a cluster's scheduler or `ulimit` leaves of it."""
+    """Return the machine's bytes of RAM, or on Linux any lower limit set by a container, a scheduler or `ulimit`."""
     import psutil
 
     limits = [psutil.virtual_memory().total]
     if sys.platform == "linux":
         process = psutil.Process()
-        used = process.memory_info()
-        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-            if (cap := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-                limits.append(2 ** (max(cap - taken, 1).bit_length() - 1))  # rounded, to be the same from run to run
+        usage = process.memory_info()
+        for resource, used in ((psutil.RLIMIT_AS, usage.vms), (psutil.RLIMIT_DATA, usage.data)):
+            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                # What is left is rounded down to a power of two, so that it is the same from run to run.
+                limits.append(2 ** (max(limit - used, 1).bit_length() - 1))
     settings = [*_cgroup_settings("memory.max"), *_cgroup_settings("memory.limit_in_bytes")]
     return min(limits + [int(text) for text in settings if text.isdigit()])
 
 
 def _cgroup_settings(name: str) -> Iterator[str]:
-    """Yield the content of a setting's file in this process's control groups and in all the groups above them."""
+    """Yield the value of a setting in this process's Linux control groups, and in all the groups above them."""
     membership = Path("/proc/self/cgroup")
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controller, group = line.split(":", 2)
@@ -67,11 +65,14 @@ def library_versions() -> dict[str, str]:
 
 
 def reduce_garbage_collection() -> None:
-    """For processes of our own. Searching freshly imported libraries for garbage takes up to a quarter of start-up."""
-    gc.set_threshold(100_000)
-    atexit.register(_skip_the_last_collection)
+    """Collect garbage less often, which saves up to a quarter of start-up time.
+
+    This affects the whole process, so only commands and workers call it.
+    """
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    atexit.register(_skip_the_collection_at_exit)
 
 
-def _skip_the_last_collection() -> None:
-    if "torch" not in sys.modules:  # Triton complains if it is not collected
+def _skip_the_collection_at_exit() -> None:
+    if "torch" not in sys.modules:  # Triton, which torch loads, complains if its objects are not collected
         gc.freeze()

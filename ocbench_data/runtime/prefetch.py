@@ -14,13 +14,13 @@ def prefetched(
 ) -> Generator[Result, None, None]:
     """Yield `function(item)` for each item in order. Unlike `Executor.map`, it takes items only as it needs them."""
     pool = ThreadPoolExecutor(threads)
-    coming: deque[Future[Result]] = deque()
+    futures: deque[Future[Result]] = deque()
     try:
         for item in items:
-            coming.append(pool.submit(function, item))
-            if len(coming) > threads:
-                yield coming.popleft().result()
-        while coming:
-            yield coming.popleft().result()
+            futures.append(pool.submit(function, item))
+            if len(futures) > threads:
+                yield futures.popleft().result()
+        while futures:
+            yield futures.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
