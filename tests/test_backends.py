@@ -19,7 +19,7 @@ from ocbench_data.sim import devices, fused_step, physics, physics_warp
 from ocbench_data.sim.robot import ROBOT_DOFS
 from ocbench_data.tasks import simulation
 from ocbench_data.tasks.family import family_of
-from ocbench_data.view import cameras, tracer
+from ocbench_data.view import cameras, culling, tracer
 
 FAMILIES = [
     "block-lite-double-task2",
@@ -132,7 +132,7 @@ def test_our_kernels_compile_for_cuda(task, tmp_path):
     ]
     if task == FAMILIES[0]:
         kernels += [simulation.begin_step, tape.record, physics_warp.load_worlds]
-        kernels += [fused_step.add_forces, cameras.pose_scene, tracer.trace_pixels]
+        kernels += [fused_step.add_forces, cameras.pose_scene, tracer.trace_colours, culling.place_shapes]
     for kernel in kernels:
         wp.compile_aot_module(kernel.module, arch=90, module_dir=tmp_path, use_ptx=True)
         assert any(kernel.func.__name__ in path.read_text() for path in tmp_path.glob("*.ptx"))

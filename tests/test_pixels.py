@@ -15,7 +15,7 @@ from ocbench_data.generate.images import add_images
 from ocbench_data.store import arrays
 from ocbench_data.store.manifest import IMAGE_KEYS, Manifest
 from ocbench_data.view.cameras import Cameras
-from ocbench_data.view.stage import build_stage
+from ocbench_data.view.scene import build_visual_model
 
 SMALL = ImageConfig(resolution=32)
 
@@ -27,7 +27,7 @@ def visual(tmp_path_factory):
 
 def pixel_of(task, state, camera, point, size=224):
     """Where a pinhole camera sees a point, with the camera posed by MuJoCo itself."""
-    model = build_stage(get_task(task))
+    model = build_visual_model(get_task(task))
     data = mujoco.MjData(model)
     data.qpos = state["qpos"][0]
     mujoco.mj_forward(model, data)
@@ -55,7 +55,7 @@ def test_our_tracer_draws_what_mujoco_warps_draws(name):
     shadows = {"use_shadows": True, "shadow_light_fraction": 0.0}
     with wp.ScopedDevice("cpu"):
         context = mjw.create_render_context(
-            build_stage(task), 1, cam_res=(size, size), render_rgb=True, render_skybox=True, **shadows, **plain
+            build_visual_model(task), 1, cam_res=(size, size), render_rgb=True, render_skybox=True, **shadows, **plain
         )
         for step in np.linspace(0, len(episode), 10).astype(int):
             (ours,) = cameras.draw({key: rows[step : step + 1] for key, rows in episode.states.items()})

@@ -26,7 +26,7 @@ from ocbench_data.store.parts import seal
 from ocbench_data.store.reader import Reader
 from ocbench_data.store.writer import STAGING, dataset_lock, install, os_errors_naming
 from ocbench_data.tasks.registry import get_task
-from ocbench_data.view.stage import DRAWN_FIELDS
+from ocbench_data.view.scene import DRAWN_FIELDS
 
 FRAME_STEP = "frame_index"
 """The array beside the images that gives each one's step within its episode."""

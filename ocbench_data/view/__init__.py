@@ -1,1 +1,1 @@
-"""Seeing the benchmark: what the scenes look like, the cameras, videos and plots."""
+"""Drawing the benchmark: the cameras and their ray tracer, what the scenes look like, videos and plots."""

@@ -1,114 +1,155 @@
-"""Drawing stored states through the front, side and wrist cameras."""
+"""Drawing the states of a task through its front, side and wrist cameras."""
 
 import functools
-import re
 from collections.abc import Mapping
 
+import mujoco
 import mujoco_warp as mjw
 import numpy as np
 import warp as wp
 
 from ocbench_data.errors import require_within
-from ocbench_data.sim.physics import Program, Stage, choose_backend
+from ocbench_data.sim.physics import choose_backend
+from ocbench_data.sim.program import Program, Stage
 from ocbench_data.sim.state import State, field_types
 from ocbench_data.store.manifest import CAMERAS
 from ocbench_data.tasks.registry import Task
-from ocbench_data.tasks.simulation import Simulation, copy_row
-from ocbench_data.view.objects import looks_of
-from ocbench_data.view.stage import DRAWN_FIELDS, build_stage
+from ocbench_data.tasks.simulation import Simulation
+from ocbench_data.view.appearance import appearance_of
+from ocbench_data.view.paint import WHITE, button_shown_by
+from ocbench_data.view.scene import DRAWN_FIELDS, build_visual_model
 from ocbench_data.view.tracer import Tracer
 
 wp.set_module_options({"enable_backward": False})
 
-GPU_PIXELS = 512 * 224**2
-"""Per camera, in one pass."""
+DEFAULT_RESOLUTION = 224
+GPU_PIXELS = 512 * DEFAULT_RESOLUTION**2
+"""The most pixels per camera that a GPU draws in one pass."""
 POSE_FIELDS = ("qpos", "mocap_pos", "mocap_quat", "button_states")
+"""The fields of a `State` that the cameras read."""
 
 
 @wp.struct
-class Scene:
-    """The arrays of MuJoCo Warp that decide what is drawn, with a row per world of one pass."""
+class SceneArrays:
+    """The arrays of MuJoCo Warp that decide what is drawn, under their own names, with a row per world of one pass."""
 
-    qpos: wp.array2d[float]
-    mocap_pos: wp.array2d[wp.vec3]
-    mocap_quat: wp.array2d[wp.quat]
-    geom_rgba: wp.array2d[wp.vec4]
+    qpos: wp.array2d[float]  # (rows, nq)
+    mocap_pos: wp.array2d[wp.vec3]  # (rows, mocap bodies)
+    mocap_quat: wp.array2d[wp.quat]  # (rows, mocap bodies)
+    geom_rgba: wp.array2d[wp.vec4]  # (rows, geoms)
+
+
+@wp.struct
+class ButtonColours:
+    """The shapes whose colour shows a button's state."""
+
+    geoms: wp.array[int]  # (shapes,): each one's index in the model
+    buttons: wp.array[int]  # (shapes,): the button that it shows
+    palette: wp.array[wp.vec4]  # (states,): the colour of each state
 
 
 @wp.kernel
-def pose_scene(
-    state: State, chosen: wp.array[int], tinted: wp.array[wp.vec2i], palette: wp.array[wp.vec4], scene: Scene
-) -> None:
-    """Copy the chosen worlds into the scene. `tinted` pairs each shape of a button with that button."""
+def pose_scene(state: State, chosen: wp.array[int], colours: ButtonColours, scene: SceneArrays) -> None:
+    """Copy the chosen worlds of a simulation into the rows of the scene. Rows that are left over repeat the last."""
     row = wp.tid()
-    w = chosen[wp.min(row, chosen.shape[0] - 1)]
-    copy_row(scene.qpos[row], state.qpos[w])
+    world = chosen[wp.min(row, chosen.shape[0] - 1)]
+    for i in range(state.qpos.shape[1]):
+        scene.qpos[row, i] = state.qpos[world, i]
     for mocap in range(state.mocap_pos.shape[1]):
-        scene.mocap_pos[row, mocap] = state.mocap_pos[w, mocap]
-        scene.mocap_quat[row, mocap] = state.mocap_quat[w, mocap]
-    for i in range(tinted.shape[0]):
-        colour = wp.clamp(state.button_states[w, tinted[i][1]], 0, palette.shape[0] - 1)
-        scene.geom_rgba[row, tinted[i][0]] = palette[colour]
+        scene.mocap_pos[row, mocap] = state.mocap_pos[world, mocap]
+        scene.mocap_quat[row, mocap] = state.mocap_quat[world, mocap]
+    for i in range(colours.geoms.shape[0]):
+        button_state = wp.clamp(state.button_states[world, colours.buttons[i]], 0, colours.palette.shape[0] - 1)
+        scene.geom_rgba[row, colours.geoms[i]] = colours.palette[button_state]
 
 
 class Cameras:
-    """`worlds` is how many states usually come at once. A CPU gains nothing from batches, so it draws them singly."""
+    """The three cameras of a task. Every result has them in the order front, side, wrist.
 
-    def __init__(self, task: Task, worlds: int = 1, resolution: int = 224, device: str | None = None) -> None:
+    Args:
+        task: The task whose scene is drawn.
+        worlds: How many states usually come at once. A CPU gains nothing from batches, so it draws them singly.
+        resolution: The height and width of an image, from 16 to 1024 [pixels].
+        device: The Warp device to draw on. The default is the first usable GPU, or else the CPU.
+    """
+
+    def __init__(
+        self, task: Task, worlds: int = 1, resolution: int = DEFAULT_RESOLUTION, device: str | None = None
+    ) -> None:
         require_within("resolution", resolution, 16, 1024)
         _, device = choose_backend("warp", device)
-        self.worlds = 1 if device == "cpu" else max(1, min(worlds, GPU_PIXELS // max(resolution, 224) ** 2))
+        most_worlds = 1 if device == "cpu" else GPU_PIXELS // max(resolution, DEFAULT_RESOLUTION) ** 2
+        self.worlds = max(1, min(worlds, most_worlds))
         self.task, self.resolution, self.device = task, resolution, device
-        stage = build_stage(task)
-        tinted = [
-            (geom, int(match[1]))
-            for geom in range(stage.ngeom)
-            if (match := re.match(r"button_(\d+)/", stage.geom(geom).name))
-        ]
+        model = build_visual_model(task)
         with wp.ScopedDevice(device):
-            self.tinted = wp.array(tinted, dtype=wp.vec2i)
-            self.palette = wp.array([(*colour, 1) for colour in looks_of(task).state_colours], dtype=wp.vec4)
-            self.model = mjw.put_model(stage, batch_sizes={"geom_rgba": self.worlds})
-            self.data = mjw.make_data(stage, nworld=self.worlds, nconmax=1, njmax=1)
+            self._button_colours = _button_colours(model, task)
+            self.model = mjw.put_model(model, batch_sizes={"geom_rgba": self.worlds})
+            self.data = mjw.make_data(model, nworld=self.worlds, nconmax=1, njmax=1)
             poses = {name: getattr(self.data, name) for name in ("geom_xpos", "geom_xquat", "cam_xpos", "cam_xmat")}
-            self.tracer = Tracer(stage, poses | {"geom_rgba": self.model.geom_rgba}, resolution)
-        self.scene = Scene()
-        for name in field_types(Scene):
-            setattr(self.scene, name, getattr(self.model if name == "geom_rgba" else self.data, name))
-        self.place = Program([Stage(self._place)], device)
+            self._tracer = Tracer(model, poses | {"geom_rgba": self.model.geom_rgba}, resolution)
+        self._scene = SceneArrays()
+        for name in field_types(SceneArrays):
+            setattr(self._scene, name, getattr(self.model if name == "geom_rgba" else self.data, name))
+        self._place_shapes = Program([Stage(self._compute_poses)], device)
 
     def draw(self, states: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Return the (N, 3, H, W, 3) bytes of N stored states, on the host, in the order front, side, wrist."""
-        count, rules = len(states["qpos"]), self._rules
-        shape = (count, len(CAMERAS), self.resolution, self.resolution)
-        images = wp.empty(shape, dtype=wp.vec3ub, device=self.device)
+        """Return the colour images of N stored states, as (N, 3, H, W, 3) bytes on the host.
+
+        Args:
+            states: Rows of a dataset: `qpos`, and `button_states` and `dynamics_info` where the task has them.
+        """
+        count = len(states["qpos"])
+        images = wp.empty((count, len(CAMERAS), self.resolution, self.resolution), dtype=wp.vec3ub, device=self.device)
         for first in range(0, count, self.worlds):
-            rows = np.minimum(np.arange(first, first + self.worlds), count - 1)
-            stored = {name: np.asarray(states[name])[rows] for name in DRAWN_FIELDS if name in states}
-            rules.set_state(stored | {"qvel": np.zeros(rules.state.qvel.shape)})
-            posed = State()
-            for name in POSE_FIELDS:
-                setattr(posed, name, getattr(rules.state, name).to(self.device))
-            some = images[first : min(first + self.worlds, count)]
-            self.draw_worlds(posed, np.arange(len(some)), some)
+            stop = min(first + self.worlds, count)
+            self.draw_worlds(self._full_state(states, first), np.arange(stop - first), images[first:stop])
         return images.numpy()
 
     def draw_worlds(self, state: State, worlds: np.ndarray, images: wp.array) -> None:
-        """Draw N worlds of a simulation on the cameras' device into (N, 3, H, W) `vec3ub`, without leaving it."""
+        """Draw N worlds of a simulation that is on the cameras' device, without leaving that device.
+
+        Args:
+            state: The simulation's state.
+            worlds: The (N,) indices of the worlds to draw.
+            images: The (N, 3, H, W) array of `wp.vec3ub` to fill.
+        """
         with wp.ScopedDevice(self.device):
             chosen = wp.array(worlds, dtype=int)
             for first in range(0, len(worlds), self.worlds):
-                some = slice(first, min(first + self.worlds, len(worlds)))
-                wp.launch(pose_scene, self.worlds, [state, chosen[some], self.tinted, self.palette, self.scene])
-                self.place()
-                self.tracer.trace(images[some])
+                rows = slice(first, min(first + self.worlds, len(worlds)))
+                wp.launch(pose_scene, self.worlds, [state, chosen[rows], self._button_colours, self._scene])
+                self._place_shapes()
+                self._tracer.trace(images[rows])
+
+    def _full_state(self, states: Mapping[str, np.ndarray], first: int) -> State:
+        """Return the `POSE_FIELDS` of one pass of stored states, from row `first` on, on the cameras' device."""
+        rows = np.minimum(np.arange(first, first + self.worlds), len(states["qpos"]) - 1)
+        stored = {name: np.asarray(states[name])[rows] for name in DRAWN_FIELDS if name in states}
+        self._simulation.set_state(stored | {"qvel": np.zeros(self._simulation.state.qvel.shape)})
+        state = State()
+        for name in POSE_FIELDS:
+            setattr(state, name, getattr(self._simulation.state, name).to(self.device))
+        return state
 
     @functools.cached_property
-    def _rules(self) -> Simulation:
-        """A simulation that never steps. It works out where the furniture of a stored state stands."""
+    def _simulation(self) -> Simulation:
+        """A simulation that is never stepped. Its task's rules work out where a stored state's furniture stands."""
         return Simulation(self.task, self.worlds, backend="mujoco", sleep=False, threaded=False)
 
-    def _place(self) -> None:
+    def _compute_poses(self) -> None:
         mjw.kinematics(self.model, self.data)
         mjw.camlight(self.model, self.data)
-        self.tracer.place()
+        self._tracer.place()
+
+
+def _button_colours(model: mujoco.MjModel, task: Task) -> ButtonColours:
+    """Return the model's shapes that show a button's state, on Warp's current device."""
+    buttons = {geom: button_shown_by(model.geom(geom).name) for geom in range(model.ngeom)}
+    geoms = [geom for geom, button in buttons.items() if button is not None]
+    colours = ButtonColours()
+    colours.geoms, colours.buttons = wp.array(geoms, dtype=int), wp.array([buttons[g] for g in geoms], dtype=int)
+    colours.palette = wp.array(
+        [(*colour, 1) for colour in appearance_of(task).button_colours or [WHITE]], dtype=wp.vec4
+    )
+    return colours

@@ -16,7 +16,7 @@ from ocbench_data.store.reader import Reader
 from ocbench_data.tasks.registry import Task, get_task
 from ocbench_data.tasks.simulation import Simulation
 from ocbench_data.view.cameras import Cameras
-from ocbench_data.view.stage import DRAWN_FIELDS
+from ocbench_data.view.scene import DRAWN_FIELDS
 
 VIDEO_FPS = 10
 STATES_PER_PASS = 64
