@@ -14,6 +14,7 @@ from ocbench_data import ChunkDataset, UsageError, load_dataset
 from ocbench_policies import heads, load_policy, register_head
 from ocbench_policies.heads import flow, fsq
 from ocbench_policies.models.architecture import Architecture
+from ocbench_policies.models.inputs import blank_observation
 from ocbench_policies.models.networks import ResMLP
 from ocbench_policies.models.normalization import Normalization
 from ocbench_policies.models.policy import Policy
@@ -50,7 +51,7 @@ def tiny(**fields):
 
 def test_actions_are_normalised_by_their_percentiles_except_the_gripper():
     policy, actions = tiny(), torch.linspace(-0.2, 0.8, 101)[:, None].repeat(1, 7)
-    policy.normalization.fit_actions(actions)
+    policy.fit_actions(actions)
     expected = torch.tensor([[-1] * 6 + [-0.19], [1] * 6 + [0.79]])
     torch.testing.assert_close(policy.normalization.normalize_actions(actions[[1, 99]]), expected)
     assert policy.normalization.normalize_actions(torch.full((7,), 9.0))[0] == 5
@@ -282,6 +283,56 @@ def test_a_registered_head_gets_its_options_and_its_label_columns(monkeypatch):
     register_head("weighted", Weighted)
     policy = tiny(head="weighted", head_options={"factor": 2})
     assert policy(torch.zeros(3, 28), torch.zeros(3, 3, 7), {"weight": torch.ones(3)}) == 2 * 28 * 3
+
+
+def test_actions_of_another_robot_are_neither_clipped_nor_lost_when_rare():
+    policy = tiny(task=None, action_space=None, action_size=2, state_keys={"observation.state": 28})
+    actions = torch.stack([torch.linspace(100, 500, 1000), torch.zeros(1000)], dim=1)
+    actions[7, 1] = 30  # a gripper that closes once
+    policy.fit_actions(actions)
+    torch.testing.assert_close(policy.to_actions(policy.normalization.normalize_actions(actions)), actions)
+
+
+def test_absolute_actions_are_clipped_to_their_own_space():
+    policy = tiny(action_space="joint_position")
+    policy.head.act = lambda features: torch.full((1, 3, 7), -2.0)
+    assert policy.act(torch.zeros(1, 28))[0, 0].tolist() == [-2] * 6 + [0]
+
+
+ROBOT = {"task": None, "action_space": None, "action_size": 2, "state_size": 5}
+ROBOT["state_keys"] = {"observation.state": 2, "observation.environment_state": 3}
+
+
+@pytest.mark.parametrize("history", [1, 2])
+def test_a_policy_of_another_robot_uses_each_of_its_vectors_and_cameras(history):
+    cameras = {"observation.images.top": (24, 40, 3), "observation.image": (32, 32, 1)}
+    policy, rows = tiny(**ROBOT, cameras=cameras, encoder="test_resnet", history=history), (2, history)[:history]
+    batch = {key: torch.rand(*rows, size) for key, size in ROBOT["state_keys"].items()}
+    batch |= {key: torch.randint(256, (*rows, *shape), dtype=torch.uint8) for key, shape in cameras.items()}
+    assert policy(policy.observation_of(batch), torch.zeros(2, 3, 2)).isfinite()
+    assert policy(blank_observation(policy.architecture, 2), torch.zeros(2, 3, 2)).isfinite()
+    for key in batch:
+        assert not policy.act(batch | {key: torch.zeros_like(batch[key])}).equal(policy.act(batch))
+    with pytest.raises(UsageError, match=r"takes a dict with .*images\.top"):
+        policy.act({"observation.state": batch["observation.state"]})
+
+
+def test_a_policy_of_a_mixture_acts_on_a_task_as_it_was_trained_on_it():
+    double = "block-lite-double-task1"
+    policy, state = tiny(tasks=(LITE, LITE, double), state_size=37), torch.randn(1, 28)
+    batch = {"observation.state": F.pad(state, (0, 9)).expand(3, -1), "dataset_index": torch.arange(3)}
+    trained = policy.act(policy.observation_of(batch))
+    torch.testing.assert_close(trained[:2], policy.act(state, task=LITE).expand(2, -1, -1))
+    torch.testing.assert_close(trained[2:], policy.act(F.pad(state, (0, 9)), task=double))
+    assert not trained[2].equal(trained[0])
+    for task, complaint in [(None, "knows several tasks"), (double, "N, 37"), ("bowling-task1", "not trained on")]:
+        with pytest.raises(UsageError, match=complaint):
+            policy.act(state, task=task)
+
+
+def test_an_architecture_survives_json():
+    architecture = tiny(**ROBOT, cameras={"observation.image": (32, 32, 3)}, encoder="test_resnet").architecture
+    assert Architecture.from_stored(json.loads(json.dumps(vars(architecture)))) == architecture
 
 
 def test_the_examples_of_the_policies_page_run(examples):

@@ -87,6 +87,3 @@ def _find_loader(name: str) -> Callable[[], Any]:
     if len(loaders) > 1:
         raise UsageError(f"{' and '.join(loaders)} each provide a head named {name!r}: rename or uninstall one")
     return next(iter(loaders.values()))
-
-
-HEADS = tuple(head_names())

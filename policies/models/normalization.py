@@ -36,16 +36,22 @@ class Normalization(nn.Module):
             self.register_buffer(f"{name}_centre", torch.zeros(size))
             self.register_buffer(f"{name}_scale", torch.ones(size))
 
-    def fit_actions(self, actions: Tensor) -> None:
-        """Map each joint's 1st and 99th percentiles to -1 and 1. The gripper, which comes last, is left as it is.
+    def fit_actions(self, actions: Tensor, *, joint_deltas: bool = True) -> None:
+        """Map the 1st and 99th percentiles of each entry of an action to -1 and 1.
 
         Args:
             actions: Actions of the training data, with shape (steps, action size).
+            joint_deltas: Whether they are the benchmark's own. Then the gripper, which comes last, is left as it is,
+                as in the paper. In any other actions a rare value may matter, such as a gripper that seldom closes, so
+                each scale is widened until none of them is clipped.
         """
-        # torch.quantile refuses more than 16M rows.
-        low, high = torch.from_numpy(np.quantile(actions[:, :-1].numpy(force=True), ACTION_QUANTILES, axis=0))
-        self.action_centre[:-1] = (high + low) / 2
-        self.action_scale[:-1] = ((high - low) / 2).clamp(min=MIN_ACTION_SCALE)
+        fitted = slice(-1) if joint_deltas else slice(None)
+        values = actions[:, fitted].cpu()
+        low, high = torch.from_numpy(np.quantile(values.numpy(), ACTION_QUANTILES, axis=0))  # torch's takes 16M rows
+        centre, scale = (high + low) / 2, (high - low) / 2
+        if not joint_deltas:
+            scale = scale.maximum((values - centre).abs().amax(0) / ACTION_LIMIT)
+        self.action_centre[fitted], self.action_scale[fitted] = centre, scale.clamp(min=MIN_ACTION_SCALE)
 
     def fit_states(self, states: Tensor, names: list[str], scaling: str) -> None:
         """Give each entry of the state zero mean and unit variance, and then scale the positions.

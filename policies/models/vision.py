@@ -12,11 +12,12 @@ from ocbench_data.errors import UsageError
 
 def random_crop(images: Tensor, margin: int) -> Tensor:
     """Shift each of (N, C, H, W) images by its own whole number of pixels, up to `margin`, repeating the edges."""
-    count, size = len(images), images.shape[-1]
+    count, (height, width) = len(images), images.shape[-2:]
     # roi_align cuts a different box out of each image in one call. A box is (image, left, top, right, bottom).
-    corner = torch.randint(2 * margin + 1, (count, 2), device=images.device)
-    boxes = torch.cat([torch.arange(count, device=images.device)[:, None], corner, corner + size], dim=1)
-    return roi_align(F.pad(images, [margin] * 4, mode="replicate"), boxes.float(), size, sampling_ratio=1, aligned=True)
+    left, top = torch.randint(2 * margin + 1, (count, 2), device=images.device).unbind(1)
+    boxes = torch.stack([torch.arange(count, device=images.device), left, top, left + width, top + height], dim=1)
+    padded = F.pad(images, [margin] * 4, mode="replicate")
+    return roi_align(padded, boxes.float(), (height, width), sampling_ratio=1, aligned=True)
 
 
 class VisualEncoder(nn.Module):
@@ -41,7 +42,8 @@ class VisualEncoder(nn.Module):
         self.features = int(self.network.head_hidden_size)  # type: ignore[arg-type]
 
     def forward(self, images: Tensor) -> Tensor:
-        """Return the (batch, views * features) features of (batch, views, H, W, 3) uint8 images."""
+        """Return the (batch, views * features) features of (batch, views, H, W, 3 or 1) uint8 images."""
+        images = images.expand(-1, -1, -1, -1, 3)
         x = rearrange(images, "b v h w c -> (b v) c h w").float() / (255 / (1 - self.black)) + self.black
         if self.training and self.crop:
             x = random_crop(x, self.shift)

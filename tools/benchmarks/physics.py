@@ -49,7 +49,7 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
     for name, episodes in ((FAMILIES[0], 10), (FAMILIES[0], 100), (LITE, 100)):
         shape = {"width": 256, "depth": 8, "chunk_length": get_task(name).chunk_length, "state_size": 28}
         policy = Policy(Architecture(task=name, head="flow", **shape))  # type: ignore[arg-type]
-        policy.action_scale[:] = 0.05  # untrained, it would flail
+        policy.normalization.action_scale[:] = 0.05  # untrained, it would flail
         with physics_clock() as physics:
             began = time.process_time()
             moves = episodes * evaluate(policy, episodes, backend="mujoco")["mean_length"]
