@@ -4,20 +4,20 @@ import numpy as np
 
 from ocbench_data.actions import JOINT_DELTA, convert_actions, get_action_space
 from ocbench_data.arm import ARM
+from ocbench_data.data.episodes import Episodes
 from ocbench_data.errors import DatasetError
-from ocbench_data.store.reader import Reader
 
 _FIRST_ENTRY = {"observation.state": f"{ARM[0].name}.angle", "qpos": ARM[0].name}
 """The arrays that can say where the robot was, each with its first entry's name for the benchmark's robot."""
 
 
-def require_action_space(demos: Reader, action_space: str) -> None:
+def require_action_space(demos: Episodes, action_space: str) -> None:
     """Refuse an unknown action space, or one that this dataset's actions cannot be converted to."""
     if get_action_space(action_space) is not JOINT_DELTA:
         _array_with_joints(demos)
 
 
-def read_actions(demos: Reader, action_space: str, start: int, stop: int) -> np.ndarray:
+def read_actions(demos: Episodes, action_space: str, start: int, stop: int) -> np.ndarray:
     """Return the actions of a range of episodes, back to back.
 
     Args:
@@ -37,7 +37,7 @@ def read_actions(demos: Reader, action_space: str, start: int, stop: int) -> np.
     return convert_actions(deltas, action_space, demos.task.fps, **before)
 
 
-def _array_with_joints(demos: Reader) -> str:
+def _array_with_joints(demos: Episodes) -> str:
     """Return the name of an array that holds the joint angles of the benchmark's robot at every step."""
     for key, first_entry in _FIRST_ENTRY.items():
         feature = demos.features.get(key)

@@ -1,24 +1,29 @@
-"""`ChunkDataset`: action chunks from a stored dataset, each with the observations that it starts from."""
+"""`ChunkDataset`: action chunks from a dataset, each with the observations that it starts from and its labels."""
 
 import functools
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.utils.data import Dataset
 
-from ocbench_data.data.batching import Gather, in_batches, random_batches, require_batch_fits, unbatch
+from ocbench_data.actions import ActionSpaceName
+from ocbench_data.data.batching import Gather, in_batches, require_batch_fits
 from ocbench_data.data.decoding import Decoder
+from ocbench_data.data.episodes import EpisodeList, Episodes
 from ocbench_data.data.images import ImageLoader
-from ocbench_data.data.order import SampleOrder
-from ocbench_data.data.selection import select_spans
-from ocbench_data.data.windows import FINAL_STATE, STATE, Batch, Spans, Windows, WindowSpec
-from ocbench_data.errors import DatasetError, UsageError, require_within
+from ocbench_data.data.mixture import IndexedChunks
+from ocbench_data.data.order import SampleOrder, Shuffle
+from ocbench_data.data.sampler import Sampler
+from ocbench_data.data.schema import Schema
+from ocbench_data.data.selection import Conditions, Selection, has_outcomes
+from ocbench_data.data.spec import DEFAULT_DISCOUNT, GoalKind, WindowSpec
+from ocbench_data.data.weights import Balance, Weighting
+from ocbench_data.data.windows import Batch
+from ocbench_data.errors import UsageError, require_within
 from ocbench_data.runtime.machine import usable_memory
-from ocbench_data.store.manifest import IMAGE_KEYS
-from ocbench_data.store.parts import STEP_FEATURES
 from ocbench_data.store.reader import Reader
 
 MAX_POOL_BYTES = 2**30
@@ -27,99 +32,146 @@ ORDER_BYTES = 16
 """The memory that shuffling takes for each sample: its index in this epoch and in the next."""
 
 
-class ChunkDataset(Dataset[Batch]):
-    """A sample for each step t: the observation at t - `delay` and the `chunk_length` actions from t on.
+class ChunkDataset(IndexedChunks):
+    """A sample for each step t: the observation at t - `delay`, and the `chunk_length` actions from t on.
+
+    It is a torch `Dataset`, so a stock `DataLoader` can serve it, but `batches` is about twenty times as fast.
 
     No chunk runs past an episode's end or into steps that were not selected, and no history starts before the episode.
     There the nearest row is repeated, and marked in `action_is_pad` or `observation_is_pad`.
 
     Args:
-        demos: What `load_dataset` returns.
+        demos: What `load_dataset` returns, or an `EpisodeList`.
         chunk_length: Actions in a sample. Default: the task's.
         history: Observations in a sample. Above 1 they gain a leading axis, oldest first.
         delay: Steps by which the observations lag behind the first action.
+        action_space: Serve the actions as stored ("joint_delta"), as absolute joint targets ("joint_position"), or as
+            target poses of the gripper ("end_effector_pose").
+        images: Whether to add the images. Samples then start only at recorded frames. Default: if the dataset was made
+            for a `visual-` task.
+        columns: More columns to add, each for step t. A name is that of a stored column, per step or per episode, or
+            one of `subtask`, `object`, `target`, `sentence`, `is_mistake`, `segment_success`, `segment_index`,
+            `steps_to_segment_end`, `task_sentence`, `return_to_go` and `goal`.
+        transitions: Whether to add the chunk's rewards, the observation after it, and a bootstrap `mask`.
+        n_step: Add the transition over this many steps, or over those that are left: `n_step.reward`,
+            `n_step.discount`, `n_step.observation.state` and `n_step.steps`.
+        discount: The discount per step, for `return_to_go` and `n_step`.
+        goal: Which state the `goal` column holds: a random later one of the episode ("future"), the one that ends the
+            segment ("segment") or the episode ("final"), or the one so many steps ahead.
         episodes: Indices or a mask of the episodes to serve. Default: all.
-        success: True serves the successful episodes, False the others and None all. "auto" is True, or None with
-            `transitions`, because values cannot be learned from successes alone.
+        success: True serves the successful episodes, False the others, and None all. "auto" is True, but None if the
+            outcomes are unknown, and with `transitions` or `n_step`, since values cannot be learned from successes.
         subtask: Serve only the segments of these subtasks.
         mistake: Serve only the segments that are, or are not, mistakes.
-        transitions: Add the rewards, the observation after the chunk and a bootstrap `mask`.
-        images: Add the images. Samples then start only at recorded frames. Default: if the dataset was made for a
-            `visual-` task.
+        where: Serve only the steps at which a column is True, given its name, or at which conditions hold, given as in
+            `{"quality": lambda values: values > 0.5}`. The column is stored, or is `segment_success`.
+        starts_where: Like `where`, but only a sample's own step must pass, and its chunk may run on into any others.
+        episode_weights: How often to serve each episode's steps, relative to others: a number for each episode, or
+            the name of a per-episode column.
+        segment_weights: The same for each row of `demos.segments`. Steps outside any segment are then not served.
+        balance: Serve every "episode" or every "segment" equally often, however long it is, before any weights.
         memory: The most decoded bytes that `batches` keeps. Default: half of what the process may use.
+
+    Attributes:
+        vocabulary: For each served column whose integers stand for text, such as `subtask`, the text of each value.
+        spec: What a sample holds: its `chunk_length`, `history`, `stride` and so on.
     """
 
     def __init__(
         self,
-        demos: Reader,
+        demos: Episodes,
         chunk_length: int | None = None,
         history: int = 1,
         *,
         delay: int = 0,
+        action_space: ActionSpaceName = "joint_delta",
+        images: bool | None = None,
+        columns: Collection[str] = (),
+        transitions: bool = False,
+        n_step: int | None = None,
+        discount: float = DEFAULT_DISCOUNT,
+        goal: GoalKind | int = "future",
         episodes: Collection[int] | None = None,
         success: bool | Literal["auto"] | None = "auto",
         subtask: str | Collection[str] | None = None,
         mistake: bool | None = None,
-        transitions: bool = False,
-        images: bool | None = None,
+        where: Conditions | None = None,
+        starts_where: Conditions | None = None,
+        episode_weights: str | ArrayLike | None = None,
+        segment_weights: str | ArrayLike | None = None,
+        balance: Balance | None = None,
         memory: int | None = None,
     ) -> None:
-        if not isinstance(demos, Reader):
-            raise UsageError(f"ChunkDataset takes what load_dataset returns, not a {type(demos).__name__}")
-        features = demos.features
-        images = demos.wants_images if images is None else images
-        if images and IMAGE_KEYS[0] not in features:
-            raise DatasetError(
-                f"{demos.root} lacks the images of some or all episodes, or was opened without them: "
-                "add them with ocb-render, or pass images=False"
-            )
-        if not images and STATE not in features:
-            raise DatasetError(f"{demos.root} has images and no state observations: pass images=True")
-        state_interval = features[STATE].interval if STATE in features else 1
-        stride = int(np.lcm(state_interval, features[IMAGE_KEYS[0]].interval if images else 1))
-        chunk_length = demos.task.chunk_length if chunk_length is None else chunk_length
-        self.demos = demos
-        self.spec = self.shape = WindowSpec(chunk_length, history, delay, transitions, stride, state_interval)
-        if delay % stride or (transitions and (stride > 1 or images)):
+        if not isinstance(demos, Reader | EpisodeList):
             raise UsageError(
-                f"observations are served every {stride} steps: a delay must be a multiple of that, "
-                "and transitions need states at every step (images=False)"
+                f"ChunkDataset takes what load_dataset returns, or an EpisodeList, not a {type(demos).__name__}"
             )
-        if success == "auto":
-            success = None if transitions else True
-        self.spans = select_spans(demos, stride, episodes=episodes, success=success, subtask=subtask, mistake=mistake)
+        self.demos = demos
         self.memory = usable_memory() // 2 if memory is None else memory
         require_within("memory", self.memory, 1)
+        window = WindowSpec(
+            chunk_length=demos.task.chunk_length if chunk_length is None else chunk_length,
+            history=history,
+            delay=delay,
+            action_space=action_space,
+            transitions=transitions,
+            n_step=n_step,
+            discount=discount,
+            goal=goal,
+        )
+        self._schema = schema = Schema(demos, window, columns, images=demos.wants_images if images is None else images)
+        self.spec = self.shape = spec = schema.spec
+        self.columns, self.vocabulary, self.action_space = schema.columns, schema.vocabulary, action_space
 
-        keys = [key for key in (STATE, "action") if key in features]
-        if transitions:
-            keys += [*STEP_FEATURES, FINAL_STATE]
-        self._decoder = Decoder(demos, keys, self.spans)
-        self._images = ImageLoader(demos, IMAGE_KEYS, self.spec) if images else None
+        if success == "auto":
+            success = True if has_outcomes(demos) and not spec.has_next_state else None
+        selection = Selection(
+            episodes=episodes, success=success, subtask=subtask, mistake=mistake, where=where, starts_where=starts_where
+        )
+        weighting = Weighting(episode_weights=episode_weights, segment_weights=segment_weights, balance=balance)
+        spans = selection.spans(
+            demos,
+            spec.stride,
+            by_segment=schema.labeler is not None or weighting.by_segment,
+            needs_next_state=spec.has_next_state and not all(demos.features[key].final for key in spec.observations),
+        )
+        self.spans = weighting.apply(demos, spans)
+        for name in schema.episode_columns:
+            schema.episode_values(name, np.unique(self.spans.episode))  # a missing value is refused now, not in a pool
+
         self._count = int(self.spans.samples.sum())
+        self._decoder = Decoder(demos, spec, self.spans)
+        self._images = ImageLoader(demos, schema.frames, spec) if schema.frames and isinstance(demos, Reader) else None
         self._fits_in_memory = self._decoder.nbytes + ORDER_BYTES * self._count <= self.memory
         if self._fits_in_memory:
-            _ = self._all_windows  # decode before a DataLoader forks
+            _ = self.sampler  # decode before a DataLoader forks
 
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, index: int) -> Batch:
-        return self.__getitems__([index])[0]
-
-    def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
-        """Return several samples. A DataLoader asks for a whole batch through this method."""
-        return unbatch(self.gather(torch.as_tensor(indices, device="cpu")))
-
     def __getstate__(self) -> dict[str, Any]:
         """Leave the decoded data out of a pickled copy. A DataLoader's worker maps the same files again."""
-        return {name: value for name, value in vars(self).items() if name != "_all_windows"}
+        return {name: value for name, value in vars(self).items() if name != "sampler"}
+
+    @property
+    def has_images(self) -> bool:
+        """Whether samples hold camera frames."""
+        return self._images is not None
+
+    @functools.cached_property
+    def sampler(self) -> Sampler:
+        """All the selected data, decoded on first use."""
+        return Sampler(
+            self.demos, self._schema, self._decoder.decode_all(), self.spans, weighted=self.spans.is_weighted
+        )
 
     def gather(self, indices: Tensor) -> Batch:
-        """Return the samples with these indices, stacked into a batch on the CPU."""
-        if not -len(self) <= int(indices.min()) <= int(indices.max()) < len(self):
-            raise IndexError(f"there are {len(self)} samples")
-        return self._gather_with_images(self._all_windows, indices.cpu() % len(self))
+        """Return the samples with these indices, stacked into a batch on the CPU.
+
+        If sampling is weighted, the indices stand for equal shares of the total weight, and each gives a random sample
+        of its share. That draw, and random goals, use torch's global generator.
+        """
+        return self._with_frames(self.sampler.gather(self._checked(indices)))
 
     def batches(
         self,
@@ -131,7 +183,7 @@ class ChunkDataset(Dataset[Batch]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> Generator[Batch, None, None]:
-        """Return endless shuffled batches. Each epoch serves every sample once, to one of the ranks.
+        """Return endless shuffled batches. Each epoch serves every sample once, or by weight, to one of the ranks.
 
         Args:
             batch_size: Samples in each of this rank's batches.
@@ -142,16 +194,14 @@ class ChunkDataset(Dataset[Batch]):
             world_size: How many ranks share the data. Default: those of the process group or of torchrun.
         """
         order = SampleOrder.for_batches(batch_size, seed, start, rank, world_size)
-        shares = len(self) if self._fits_in_memory else len(self._decoder.block_sizes)
-        require_within("world_size", order.world_size, 1, shares)
-        features = self.demos.features
-        state_size = features[STATE].shape[0] if STATE in features else 0
-        image_bytes = self._images.sample_bytes if self._images else 0
-        require_batch_fits(batch_size, self.spec.sample_bytes(state_size) + image_bytes)
-
+        require_within("world_size", order.world_size, 1, len(self) if self._fits_in_memory else self._decoder.blocks)
+        require_batch_fits(batch_size, self.spec.sample_bytes + (self._images.sample_bytes if self._images else 0))
         # Frames are looked up on the CPU, so with images a batch moves to its device only once it has them.
         gather_device = torch.device("cpu" if self._images else device)
-        passes = self._epochs(order, gather_device) if self._fits_in_memory else self._pools(order, gather_device)
+        if self._fits_in_memory:
+            passes = self.sampler.passes(order.epochs(len(self)), gather_device)
+        else:
+            passes = self._pool_passes(order, gather_device)
         batches = in_batches(passes, batch_size, gather_device)
         return self._images.prefetch(batches, torch.device(device)) if self._images else batches
 
@@ -163,38 +213,25 @@ class ChunkDataset(Dataset[Batch]):
             device: Where to put the batches.
             images: False leaves the images out, which is much quicker.
         """
-        if self._fits_in_memory:
-            windows = self._all_windows
-        else:
-            blocks, _ = next(self._shuffled_pools(SampleOrder()))
-            windows = self._windows_over(*self._decoder.decode_pool(blocks))
-        gather = functools.partial(self._gather_with_images, windows) if images else windows.gather
-        return random_batches(gather, len(windows), batch_size, torch.device(device))
+        sampler = self.sampler if self._fits_in_memory else self._decode_pool(next(self._pools(SampleOrder()))[0])
+        return sampler.peek(batch_size, torch.device(device), self._with_frames if images else dict)
 
-    def _epochs(self, order: SampleOrder, device: torch.device) -> Iterator[tuple[Gather, Tensor]]:
-        """Yield a pass over all the data for each epoch."""
-        windows = self._all_windows.to_gpu_if_small(device)
-        for samples in order.epochs(len(self)):
-            yield windows.gather, samples.to(windows.device)
-
-    def _pools(self, order: SampleOrder, device: torch.device) -> Iterator[tuple[Gather, Tensor]]:
-        """Yield a pass over each pool of blocks, for data that do not fit in memory."""
-        for blocks, samples in self._shuffled_pools(order):
-            windows = self._windows_over(*self._decoder.decode_pool(blocks)).to_gpu_if_small(device)
-            yield windows.gather, samples.to(windows.device)
-            del windows  # free this pool before the next is decoded
-
-    def _shuffled_pools(self, order: SampleOrder) -> Iterator[tuple[np.ndarray, Tensor]]:
-        block_sizes, pool_bytes = self._decoder.block_sizes, min(self.memory // 2, MAX_POOL_BYTES)
-        return order.pools(block_sizes, max(1, pool_bytes * len(block_sizes) // self._decoder.nbytes))
-
-    def _gather_with_images(self, windows: Windows, samples: Tensor) -> Batch:
-        batch = windows.gather(samples)
+    def _with_frames(self, batch: Batch) -> Batch:
         return self._images.add_frames(batch) if self._images else batch
 
-    @functools.cached_property
-    def _all_windows(self) -> Windows:
-        return self._windows_over(self._decoder.decode_all(), self.spans)
+    # The methods below serve data that do not fit in memory, a pool of blocks at a time.
 
-    def _windows_over(self, arrays: dict[str, np.ndarray], spans: Spans) -> Windows:
-        return Windows.over(self.spec, arrays, spans, self.demos.lengths[np.unique(spans.episode)])
+    def _pool_passes(self, order: SampleOrder, device: torch.device) -> Iterator[tuple[Gather, Tensor]]:
+        for blocks, shuffle in self._pools(order):
+            yield from self._decode_pool(blocks).passes(iter([shuffle]), device)
+
+    def _pools(self, order: SampleOrder) -> Iterator[tuple[np.ndarray, Shuffle]]:
+        """Yield each pool's blocks and order. A block's share of an epoch is its share of the total weight."""
+        decoder, spans = self._decoder, self.spans
+        weights = np.add.reduceat(spans.weight * spans.samples, decoder.bounds[:-1])
+        block_sizes = np.maximum(1, np.rint(weights * (len(self) / weights.sum()))).astype(np.int64)
+        pool_bytes = min(self.memory // 2, MAX_POOL_BYTES)
+        return order.pools(block_sizes, max(1, pool_bytes * decoder.blocks // decoder.nbytes))
+
+    def _decode_pool(self, blocks: np.ndarray) -> Sampler:
+        return Sampler(self.demos, self._schema, *self._decoder.decode_pool(blocks), weighted=self.spans.is_weighted)

@@ -6,7 +6,8 @@ from collections.abc import Generator, Iterator, Sequence
 import torch
 
 from ocbench_data.data.batching import to_device
-from ocbench_data.data.windows import Batch, WindowSpec
+from ocbench_data.data.spec import WindowSpec
+from ocbench_data.data.windows import Batch
 from ocbench_data.runtime.machine import usable_cores
 from ocbench_data.runtime.prefetch import prefetched
 from ocbench_data.store.frames import FrameReader
@@ -33,11 +34,11 @@ class ImageLoader:
         """The memory that one sample's frames take, counting the batches that are decoded ahead."""
 
     def add_frames(self, batch: Batch) -> Batch:
-        """Add (batch, H, W, 3) frames to a batch on the CPU, and return it. A history adds an axis after the first."""
-        episodes = batch["episode_index"].numpy()[:, None]
+        """Add the frames to a batch on the CPU, in their stored type, and return it. A history adds a second axis."""
         steps = self.spec.observed_steps(batch["frame_index"]).clamp(min=0).numpy()
+        episodes = batch["episode_index"].numpy().reshape(-1, *[1] * (steps.ndim - 1))
         for key in self.keys:
-            batch[key] = self.spec.drop_single_history(torch.from_numpy(self._frames.read(key, episodes, steps)))
+            batch[key] = torch.from_numpy(self._frames.read(key, episodes, steps))
         return batch
 
     def prefetch(self, batches: Iterator[Batch], device: torch.device) -> Generator[Batch, None, None]:

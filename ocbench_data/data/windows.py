@@ -1,179 +1,223 @@
 """Cutting samples out of episodes that lie back to back in flat tensors, on any device.
 
-A sample is a window on its episode: some observations up to its step t, and a chunk of actions from t on.
+A sample is a window on its episode: some observations up to its step t, a chunk of actions from t on, and labels.
 """
 
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ocbench_data.errors import require_within
+from ocbench_data.data.episodes import STATE
+from ocbench_data.data.spans import Spans
+from ocbench_data.data.spec import RETURNS, WindowSpec
 
 Batch = dict[str, Tensor]
 """Samples by key, stacked along the first axis."""
 
-STATE, FINAL_STATE = "observation.state", "final.observation.state"
-MAX_WINDOW = 10_000
-"""The longest chunk, history or delay [steps]."""
 GPU_MEMORY_SHARE = 1 / 3
 """Data move to a GPU only if they take less than this share of its free memory."""
+GOLDEN_RATIO = (5**0.5 - 1) / 2
+"""The fractional parts of its multiples are spread more evenly over [0, 1) than those of any other number."""
+ROUNDING_ERROR = 1e-12
+"""The difference of two returns is taken to be 0 if it is smaller than this share of them."""
 
 
-@dataclass(frozen=True)
-class WindowSpec:
-    """Which steps of its episode a sample at step t holds."""
+class SpanFacts(NamedTuple):
+    """What `Windows` must know of each span besides its fields. Each is an array of shape (spans,)."""
 
-    chunk_length: int
-    """The number of actions, from t on."""
-    history: int = 1
-    """The number of observations."""
-    delay: int = 0
-    """The newest observation is that of step t - delay."""
-    transitions: bool = False
-    """Whether it also holds the chunk's rewards and the observation after the chunk."""
-    stride: int = 1
-    """Steps between samples, and between the observations of a history."""
-    state_interval: int = 1
-    """Steps between the stored rows of the state."""
-
-    def __post_init__(self) -> None:
-        for name, least in (("chunk_length", 1), ("history", 1), ("delay", 0)):
-            require_within(name, getattr(self, name), least, MAX_WINDOW)
-
-    def observed_steps(self, step: Tensor) -> Tensor:
-        """Return the (batch, history) steps that samples observe, oldest first. Some may be negative."""
-        return step[:, None] - (self.delay + self.stride * torch.arange(self.history - 1, -1, -1, device=step.device))
-
-    def drop_single_history(self, observations: Tensor) -> Tensor:
-        """Return (batch, history, ...) observations as they are served: without that axis if the history is 1."""
-        return observations if self.history > 1 else observations[:, 0]
-
-    def sample_bytes(self, state_size: int) -> int:
-        """Return about how large a sample without images is, given the number of entries in a state."""
-        action_bytes, index_bytes = 33, 16  # an action with its reward and padding flag; the episode and the step
-        return self.history * 4 * state_size * (1 + self.transitions) + self.chunk_length * action_bytes + index_bytes
+    episode_index: np.ndarray
+    """The number by which samples name its episode."""
+    length: np.ndarray
+    """The number of steps in its episode."""
+    last_state: np.ndarray
+    """The step of its episode's last recorded state, which is `length` if the state after the last action is known."""
+    terminal_step: np.ndarray
+    """The step at which the task ended its episode, which is `length`, or -1 if the episode was cut short."""
+    segment_stop: np.ndarray
+    """The step after its segment's last, or 0 if it is in no segment."""
 
 
-class Spans(NamedTuple):
-    """Runs of consecutive samples, sorted by episode and step. Each field has shape (spans,)."""
-
-    episode: np.ndarray
-    """The index of the episode that the span lies in."""
-    start: np.ndarray
-    """The step of its first sample."""
-    samples: np.ndarray
-    """How many samples it has."""
-    stop: np.ndarray
-    """The step at which its chunks are cut off: the episode's end, or the next step that is not selected."""
-
-    def take(self, rows: np.ndarray) -> "Spans":
-        """Return the spans that some indices or a mask choose."""
-        return Spans(*(field[rows] for field in self))
-
-
-@dataclass(frozen=True)
 class Windows:
-    """The samples of some spans, numbered from 0 in order, with the decoded arrays that they are cut from."""
+    """The samples of some spans, numbered from 0 in order, with the decoded arrays that they are cut from.
 
-    spec: WindowSpec
-    columns: dict[str, Tensor]
-    """By key, the rows of the spans' episodes and of no others, back to back."""
-    ends: Tensor
-    """Shape (spans,). The number of the sample after each span's last."""
-    table: Tensor
-    """Shape (spans, 7). Columns: step offset, episode index, position among the loaded episodes, episode length, the
-    span's `stop`, first action row, first state row. Sample i starts at step `offset + i * stride`."""
+    Args:
+        spec: What a sample holds.
+        arrays: For each of `spec.arrays`, the rows of the spans' episodes and of no others, back to back.
+        spans: The samples.
+        facts: More about each span.
+    """
 
-    @classmethod
-    def over(cls, spec: WindowSpec, columns: Mapping[str, np.ndarray], spans: Spans, lengths: np.ndarray) -> "Windows":
-        """Return the windows of `spans`, given the arrays of their episodes and the steps of each of those episodes."""
-        _, position = np.unique(spans.episode, return_inverse=True)
-        state_rows = -(-lengths // spec.state_interval)
+    def __init__(self, spec: WindowSpec, arrays: Mapping[str, np.ndarray], spans: Spans, facts: SpanFacts) -> None:
+        self.spec, self.spans = spec, spans
+        self.arrays = {key: torch.from_numpy(rows) for key, rows in arrays.items()}
+        self.labels: dict[str, Tensor] = {}
+        """The columns that are constant within a span, each with a row per span. The caller adds them."""
         ends = spans.samples.cumsum()
-        table = [
-            spans.start - (ends - spans.samples) * spec.stride,
-            spans.episode,
-            position,
-            lengths[position],
-            spans.stop,
-            (lengths.cumsum() - lengths)[position],
-            (state_rows.cumsum() - state_rows)[position],
-        ]
-        tensors = {key: torch.from_numpy(rows) for key, rows in columns.items()}
-        return cls(spec, tensors, torch.from_numpy(ends), torch.from_numpy(np.stack(table, axis=1)))
+        self._ends = torch.from_numpy(ends)
+        """The number of the sample after each span's last."""
+
+        # Sample i starts at step `offset + i * stride`. Arrays with equal row counts share a column of first rows.
+        fields = {"offset": spans.start - (ends - spans.samples) * spec.stride, "stop": spans.stop, **facts._asdict()}
+        self._first_row = {key: f"first row {a.interval} {a.with_final}" for key, a in spec.arrays.items()}
+        _, first_spans, position = np.unique(spans.episode, return_index=True, return_inverse=True)
+        for key, array in spec.arrays.items():
+            counts = array.row_counts(facts.length[first_spans])
+            fields[self._first_row[key]] = (counts.cumsum() - counts)[position]
+        self._field_names = tuple(fields)
+        self._fields = torch.from_numpy(np.stack(list(fields.values()), axis=1))
+        """Shape (spans, fields). One table, so that a batch needs one lookup for all of them."""
 
     def __len__(self) -> int:
-        return int(self.ends[-1])
+        return int(self._ends[-1])
 
     @property
     def device(self) -> torch.device:
         """The device that holds the data. `gather` needs its indices there too."""
-        return self.ends.device
+        return self._ends.device
 
     def to_gpu_if_small(self, device: torch.device) -> "Windows":
         """Return a copy on `device` if that is a GPU with plenty of room, or else these windows themselves."""
-        size = sum(column.nbytes for column in self.columns.values())
+        size = sum(rows.nbytes for rows in self.arrays.values())
         if device.type != "cuda" or size > GPU_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]:
             return self
-        columns = {key: column.to(device) for key, column in self.columns.items()}
-        return replace(self, columns=columns, ends=self.ends.to(device), table=self.table.to(device))
+        moved = copy.copy(self)
+        moved.arrays = {key: rows.to(device) for key, rows in self.arrays.items()}
+        moved.labels = {name: rows.to(device) for name, rows in self.labels.items()}
+        moved._ends, moved._fields = self._ends.to(device), self._fields.to(device)
+        return moved
 
-    def gather(self, samples: Tensor) -> Batch:
-        """Return these samples. Before an episode and from a span's `stop`, the nearest row is repeated as padding."""
+    def states_at(self, spans: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return the state that was last recorded at one step of each of some spans' episodes."""
+        first_rows = self._fields.numpy()[spans, self._field_names.index(self._first_row[STATE])]
+        return self.arrays[STATE].numpy()[first_rows + steps // self.spec.arrays[STATE].interval]
+
+    def gather(self, samples: Tensor, chance: float | Tensor = 0.0) -> Batch:
+        """Return some samples. Before an episode and from a span's `stop`, the nearest row is repeated as padding.
+
+        Args:
+            samples: Shape (batch,). Their indices.
+            chance: A random number in [0, 1), or one for each sample. It decides goals that are drawn at random.
+        """
         spec = self.spec
-        span = torch.searchsorted(self.ends, samples, right=True)
-        offset, episode, position, length, stop, first_row, first_state = self.table.index_select(0, span).unbind(1)
-        step = offset + samples * spec.stride
-        batch = {"episode_index": episode, "frame_index": step}
+        span = torch.searchsorted(self._ends, samples, right=True)
+        at = dict(zip(self._field_names, self._fields.index_select(0, span).unbind(1), strict=True))
+        step = at["offset"].add(samples, alpha=spec.stride)
+        steps_left = at["stop"] - step
+        batch = {"episode_index": at["episode_index"], "frame_index": step}
 
-        first, last = first_row + step, first_row + stop - 1
+        for key in spec.chunks:
+            batch[key] = _widened(self._chunks(key, at, step, steps_left))
         ahead = torch.arange(spec.chunk_length, device=samples.device, dtype=torch.int32)
-        batch |= {"action": self._chunks("action", first, last), "action_is_pad": ahead > (last - first).int()[:, None]}
+        batch["action_is_pad"] = ahead >= steps_left.int()[:, None]
 
         seen = spec.observed_steps(step)
-        if STATE in self.columns:
-            states = self._take(STATE, first_state[:, None] + seen.clamp(min=0) // spec.state_interval)
-            batch[STATE] = spec.drop_single_history(states)
+        batch |= self._observations("", at, seen)
         if spec.history > 1 or spec.delay:
-            batch["observation_is_pad"] = spec.drop_single_history(seen < 0)
+            batch["observation_is_pad"] = seen < 0
 
+        for name, key in spec.rows.items():
+            rows = self._rows(key, at, step)
+            batch[name] = rows.float() if key == RETURNS else _widened(rows)
+        for name, rows in self.labels.items():
+            batch[name] = rows.index_select(0, span)
+        if spec.steps_to_segment_end:
+            batch["steps_to_segment_end"] = (at["segment_stop"] - step).clamp_(min=0)
+        if spec.goal is not None:
+            goal_step = self._goal_steps(at, step, samples, chance)
+            batch |= {"goal": self._rows(STATE, at, goal_step), "steps_to_goal": goal_step - step}
         if spec.transitions:
-            later = torch.minimum(seen + spec.chunk_length, stop[:, None])
-            states = self._take(STATE, first_state[:, None] + torch.minimum(later.clamp(min=0), length[:, None] - 1))
-            final_states = self._take(FINAL_STATE, position[:, None])
-            states = torch.where((later >= length[:, None])[..., None], final_states, states)
-            last_of_chunk = torch.minimum(first + spec.chunk_length - 1, last)
-            done, truncated = self._take("next.done", last_of_chunk), self._take("next.truncated", last_of_chunk)
-            batch |= {
-                f"next.{STATE}": spec.drop_single_history(states),
-                "next.reward": self._chunks("next.reward", first, last) * ~batch["action_is_pad"],
-                "next.done": done,
-                "next.truncated": truncated,
-                "mask": (truncated | ~done).float(),
-            }
+            batch |= self._transitions(at, step, steps_left, batch["action_is_pad"])
+        if spec.n_step is not None:
+            batch |= self._n_step_transitions(at, step, steps_left.clamp(max=spec.n_step))
         return batch
 
-    def _chunks(self, key: str, first: Tensor, last: Tensor) -> Tensor:
-        """Return (batch, chunk_length, ...) rows from each row `first` on. Beyond row `last`, that one repeats."""
-        column, size = self.columns[key], self.spec.chunk_length
+    # In the methods below, `at` holds the fields of each sample's span, and `step` each sample's step t.
 
-        def row_by_row(first: Tensor, last: Tensor) -> Tensor:
-            rows = first[:, None] + torch.arange(size, device=first.device)
-            return self._take(key, torch.minimum(rows, last[:, None]))
+    def _observations(self, prefix: str, at: Batch, steps: Tensor) -> Batch:
+        """Return each observation at some steps, under `prefix` + its key. Steps before the first give the first."""
+        if self.spec.history > 1 or self.spec.delay:
+            steps = steps.clamp(min=0)
+        return {prefix + key: _widened(self._rows(key, at, steps)) for key in self.spec.observations}
 
-        if column.is_cuda or len(column) < size:
-            return row_by_row(first, last)
-        # On a CPU it is quicker to copy each chunk in one piece, and then redo the few that pass their last row.
-        all_chunks = column.flatten().unfold(0, size * column.stride(0), column.stride(0)).numpy()
-        chunks = all_chunks[first.clamp(max=len(all_chunks) - 1).numpy()]
-        cut = (last - first < size - 1).nonzero()[:, 0]
-        copied = torch.from_numpy(chunks).view(-1, size, *column.shape[1:])
-        return copied.index_copy_(0, cut, row_by_row(first[cut], last[cut]))
+    def _transitions(self, at: Batch, step: Tensor, steps_left: Tensor, is_pad: Tensor) -> Batch:
+        """Return what each chunk led to: its rewards, the next observations, and whether to bootstrap from those."""
+        spec = self.spec
+        later = spec.observed_steps(step + spec.chunk_length)
+        batch = self._observations("next.", at, torch.minimum(later, _aligned(at["stop"], later)))
+        if "next.reward" in self.arrays:
+            batch["next.reward"] = self._chunks("next.reward", at, step, steps_left) * ~is_pad
+        last_step = step + steps_left.clamp(max=spec.chunk_length) - 1
+        done, truncated = self._rows("next.done", at, last_step), self._rows("next.truncated", at, last_step)
+        return batch | {"next.done": done, "next.truncated": truncated, "mask": (truncated | ~done).float()}
 
-    def _take(self, key: str, rows: Tensor) -> Tensor:
-        """Return a column's rows at indices of any shape."""
-        return self.columns[key].index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    def _n_step_transitions(self, at: Batch, step: Tensor, steps: Tensor) -> Batch:
+        """Return the discounted rewards of the next `steps` steps, the observations after them, and their discount."""
+        later = step + steps
+        discount = torch.pow(self.spec.discount, steps.double())
+        later_returns = discount * self._rows(RETURNS, at, later)
+        reward = self._rows(RETURNS, at, step) - later_returns
+        reward.masked_fill_(reward.abs() < ROUNDING_ERROR * later_returns.abs(), 0.0)
+        return {
+            "n_step.reward": reward.float(),
+            "n_step.discount": discount.float().masked_fill_(later == at["terminal_step"], 0.0),
+            "n_step.steps": steps,
+            **self._observations("n_step.", at, self.spec.observed_steps(later)),
+        }
+
+    def _goal_steps(self, at: Batch, step: Tensor, samples: Tensor, chance: float | Tensor) -> Tensor:
+        """Return the step of each sample's goal: the first recorded state from the wanted step on, or the last."""
+        goal, last = self.spec.goal, at["last_state"]
+        if goal == "future":  # each sample gets its own uniform number, which changes with `chance`
+            fraction = samples.double().mul_(GOLDEN_RATIO).add_(chance).frac_()
+            wanted = fraction.mul_(last - step).long().add_(step).add_(1)
+        elif goal == "segment":
+            wanted = torch.where(at["segment_stop"] > 0, at["segment_stop"], last)
+        else:
+            wanted = last if goal == "final" else step + goal
+        if (interval := self.spec.arrays[STATE].interval) > 1:
+            wanted = (wanted + interval - 1) // interval * interval
+        return torch.minimum(wanted, last)
+
+    def _rows(self, key: str, at: Batch, steps: Tensor) -> Tensor:
+        """Return an array's rows at steps of shape (batch,) or (batch, n). An episode's length gives its final row."""
+        if (interval := self.spec.arrays[key].interval) > 1:
+            steps = (steps + interval - 1) // interval
+        return _take(self.arrays[key], _aligned(at[self._first_row[key]], steps) + steps)
+
+    def _chunks(self, key: str, at: Batch, step: Tensor, steps_left: Tensor) -> Tensor:
+        """Return (batch, chunk_length, ...) rows from `step` on. After `steps_left` rows, the last one repeats."""
+        array, size = self.arrays[key], self.spec.chunk_length
+        first = at[self._first_row[key]] + step
+
+        def row_by_row(first: Tensor, steps_left: Tensor) -> Tensor:
+            ahead = torch.minimum(torch.arange(size, device=first.device), steps_left[:, None] - 1)
+            return _take(array, first[:, None] + ahead)
+
+        if array.is_cuda or len(array) < size:
+            return row_by_row(first, steps_left)
+        # On a CPU it is quicker to copy each chunk in one piece, and then redo the few that run too far.
+        all_chunks = array.flatten().unfold(0, size * array.stride(0), array.stride(0)).numpy()
+        chunks = torch.from_numpy(all_chunks[first.clamp(max=len(all_chunks) - 1).numpy()])
+        cut = (steps_left < size).nonzero()[:, 0]
+        return chunks.view(-1, size, *array.shape[1:]).index_copy_(0, cut, row_by_row(first[cut], steps_left[cut]))
+
+
+def _take(array: Tensor, rows: Tensor) -> Tensor:
+    """Return an array's rows at indices of any shape."""
+    if rows.ndim == 1:
+        return array.index_select(0, rows)
+    return array.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+
+def _aligned(values: Tensor, steps: Tensor) -> Tensor:
+    """Return (batch,) values in a shape that broadcasts with steps of shape (batch,) or (batch, history)."""
+    return values if steps.ndim == 1 else values[:, None]
+
+
+def _widened(values: Tensor) -> Tensor:
+    """Return integers as int64, which torch's losses and embeddings take, and floats and flags as they are."""
+    return values if values.is_floating_point() or values.dtype == torch.bool else values.long()
