@@ -188,7 +188,7 @@ def test_auto_says_nothing_if_there_is_no_gpu_or_it_is_not_wanted(machine_with_a
 
 
 def test_an_environment_says_so_if_torch_cannot_use_the_gpu(machine_with_a_card, monkeypatch, caplog):
-    monkeypatch.setattr("ocbench_data.envs.batched.usable_gpus", lambda: ["cuda:0"])
+    monkeypatch.setattr("ocbench_data.envs.torch_bridge.usable_gpus", lambda: ["cuda:0"])
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     assert BatchedEnv(LITE, 1).sim.backend == "mujoco" and "build of torch" in caplog.text
 

@@ -116,7 +116,7 @@ def test_videos_and_plots(blocks, tmp_path):
     run("ocb-view", blocks, "--episode", 1, "--resolution", 48, cwd=tmp_path)
     with av.open(str(tmp_path / f"{LITE}-train-1.mp4")) as video:
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
-    assert len(frames) == length + 1 and frames[0].shape == (48 + 44, 3 * 48, 3)
+    assert len(frames) == length + 1 and frames[0].shape == (48 + 60, 3 * 48, 3)
     run("ocb-view", blocks, "--episode", 1, "--resolution", 48, "--speed", 10, "--out", tmp_path / "a.gif")
     assert Image.open(tmp_path / "a.gif").n_frames == -(-length // 10) + 1
     run("ocb-info", blocks, "--plots", cwd=tmp_path)

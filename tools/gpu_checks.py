@@ -96,7 +96,9 @@ def kernels(seconds: float) -> Iterator[Figure]:
             state = Recorder(TASK, worker_pool.knobs, worlds, backend="warp", device=worker_pool.device).sim.state
         cameras = Cameras(TASK, 1, SIZES.resolution, worker_pool.device)
     with listed_launches() as drawing:
-        cameras.draw_worlds(state, np.arange(1), wp.empty((1, 3, 1, 1), dtype=wp.vec3ub, device=worker_pool.device))
+        cameras.sense_worlds(
+            state, np.arange(1), {"rgb": wp.empty((1, 3, 1, 1), dtype=wp.vec3ub, device=cameras.device)}
+        )
     modules = {(launch.kernel.module, launch.block_dim or 256) for launch in launches + drawing}
     device = "cpu" if simulated_cuda.is_active() else worker_pool.device
     with ThreadPoolExecutor(usable_cores()) as threads:

@@ -1,5 +1,6 @@
-"""`ocb-view`."""
+"""The `ocb-view` command, which makes a video of a stored episode."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,33 +13,43 @@ from ocbench_data.errors import require_within
 
 @dataclass(frozen=True)
 class Config:
-    """Make a video of an episode: the three cameras over a timeline of its subtasks, with mistakes in red."""
+    """Make a video of an episode: the three cameras, the goal, and a timeline of the subtasks with mistakes in red."""
 
     dataset: Positional[str]
-    """A folder, a Hub repo or ocbench/TASK. It needs no images."""
+    """A folder, a Hub repo or ocbench/TASK. It needs no stored images if it has the simulator's states."""
     episode: int = 0
+    """The episode's index within its split."""
     split: Literal["train", "val"] = "train"
+    """The split that the episode is in."""
     out: Path | None = None
-    """An .mp4 or a .gif. Default: TASK-SPLIT-EPISODE.mp4."""
+    """The .mp4 or .gif file to write. Default: TASK-SPLIT-EPISODE.mp4."""
     speed: float = 1.0
-    """Times real time."""
+    """How many times faster than real time the video plays."""
     resolution: int = 224
+    """The height and width of each camera's image, in pixels."""
 
 
 @command(Config)
 def main(config: Config) -> None:
+    """Load the episode, write its video and print the file's name."""
     require_within("speed", config.speed, 0.01, 1000)
     require_within("episode", config.episode, 0)
-    from ocbench_data import get_task, load_dataset
+    # The imports wait until the flags have been checked, so that --help and errors come quickly.
+    from ocbench_data import load_dataset
     from ocbench_data.data.demonstrations import names_a_repo
 
     needed = config.episode + 1 if names_a_repo(config.dataset) else None  # download or build no more than that
     demos = load_dataset(config.dataset, config.split, episodes=needed, images=False)
     if "qpos" not in demos.features:
         demos = load_dataset(config.dataset, config.split, episodes=needed)
-    demos.part_of(config.episode)
+    demos.part_of(config.episode)  # this refuses an episode that the dataset lacks
     from ocbench_data.view.video import episode_frames, write_video
 
-    path = (config.out or Path(f"{get_task(demos.task.name).name}-{config.split}-{config.episode}.mp4")).expanduser()
+    path = (config.out or Path(f"{_file_name(demos.task.name)}-{config.split}-{config.episode}.mp4")).expanduser()
     write_video(path, episode_frames(demos, config.episode, speed=config.speed, resolution=config.resolution))
     print(f"wrote {path}")
+
+
+def _file_name(task: str) -> str:
+    """Return a task's name as part of a file name. It comes from the dataset, and must not choose the folder."""
+    return re.sub(r"[^\w-]+", "-", task).strip("-")

@@ -1,1 +1,1 @@
-"""Environments: a batched one on torch tensors, and Gymnasium's on top of it."""
+"""The environments: `BatchedEnv`, on torch tensors, and the Gymnasium environments that are built on it."""

@@ -1,6 +1,6 @@
 """How a family of tasks declares what it looks like: as `APPEARANCE`, in the `appearance` module of its package."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,17 @@ class CameraPose(NamedTuple):
     """The angle of its viewing direction above the horizontal [degrees]."""
 
 
+class Goal(NamedTuple):
+    """A fixed place where an object belongs."""
+
+    body: str
+    """The name of the object's body in the scene."""
+    position: Point
+    """In the world frame [m]."""
+    tolerance: float
+    """How near to it the body must be [m]."""
+
+
 def _show_objects_in_blue(spec: mujoco.MjSpec, task: Task) -> None:
     robot_bodies = {geom.parent.name for geom in spec.body(ARM[0].name).find_all("geom")}
     objects = [geom for geom in spec.geoms if geom.parent.name not in robot_bodies and geom.type != Geom.mjGEOM_PLANE]
@@ -42,6 +53,8 @@ class Appearance:
     """The side camera. The default sees the whole workspace."""
     button_colours: tuple[Colour, ...] = ()
     """For each state of a button, the colour of the shapes that were passed to `show_button_state`."""
+    goals: Callable[[Task], Sequence[Goal]] = lambda task: ()
+    """Returns a task's fixed goals, which videos mark and observations do not. The default is none."""
 
 
 def appearance_of(task: Task) -> Appearance:

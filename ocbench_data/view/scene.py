@@ -6,11 +6,13 @@ It has the same joints as the model that is simulated, so it takes the same `qpo
 import mujoco
 import numpy as np
 
+from ocbench_data.arm import ARM
+from ocbench_data.errors import UsageError
 from ocbench_data.tasks.registry import Task
 from ocbench_data.tasks.simulation import build_scene
 from ocbench_data.view.appearance import CameraPose, appearance_of
 from ocbench_data.view.paint import VISIBLE_GROUP, grey
-from ocbench_data.view.robot import draw_robot
+from ocbench_data.view.robot import BASE, draw_robot
 
 Texture, Builtin, Mark = mujoco.mjtTexture, mujoco.mjtBuiltin, mujoco.mjtMark
 
@@ -22,13 +24,18 @@ WRIST_CAMERA_POSITION, WRIST_CAMERA_AXES = (-0.10, 0, -0.2558), (0, -1, 0, -1, 0
 """In the frame of the pinch point: the position [m], then the image's right and up. It looks along the fingers."""
 NEAR_PLANE, FAR_PLANE = 0.07, 7
 """The least and greatest depth that is drawn [m]. The wrist camera passes through the arm, which the first hides."""
+COMMON_OBJECTS = ("sky", "table", "arm", "gripper")
+"""The names of the first segmentation ids, which are the same in every task."""
+SKY_ID, TABLE_ID = COMMON_OBJECTS.index("sky"), COMMON_OBJECTS.index("table")
+MAX_SEGMENTATION_IDS = 256
 
 
 def build_visual_model(task: Task) -> mujoco.MjModel:
-    """Return the compiled model that the cameras draw. Its cameras are `front`, `side` and `wrist`, in that order."""
-    spec, appearance = build_scene(task), appearance_of(task)
-    appearance.draw_objects(spec, task)
-    draw_robot(spec)
+    """Return the compiled model that the cameras draw. Its cameras are `front`, `side` and `wrist`, in that order.
+
+    Each geom's first `user` value is its segmentation id.
+    """
+    (spec, _), appearance = _scene_with_visible_objects(task), appearance_of(task)
     _add_sky_and_table(spec)
     _add_lights(spec)
     _add_fixed_camera(spec, "front", appearance.front)
@@ -39,6 +46,34 @@ def build_visual_model(task: Task) -> mujoco.MjModel:
     spec.visual.map.znear, spec.visual.map.zfar = NEAR_PLANE, FAR_PLANE
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     return spec.compile()
+
+
+def segmentation_names(task: Task) -> list[str]:
+    """Return the name of each segmentation id: `sky`, `table`, `arm`, `gripper`, then each of the task's bodies."""
+    _, names = _scene_with_visible_objects(task)
+    if len(names) > MAX_SEGMENTATION_IDS:
+        raise UsageError(f"{task.name} has {len(names)} bodies, too many for segmentation: join some into one body")
+    return names
+
+
+def _scene_with_visible_objects(task: Task) -> tuple[mujoco.MjSpec, list[str]]:
+    """Return a task's scene with its objects and the robot drawn, and the names of its geoms' segmentation ids.
+
+    Ids are given before the scene is compiled, because compiling merges the bodies that cannot move.
+    """
+    spec = build_scene(task)
+    appearance_of(task).draw_objects(spec, task)
+    draw_robot(spec)
+    objects = {spec.worldbody.name: "table", BASE: "arm"}
+    for root, name in ((ARM[0].name, "arm"), ("palm", "gripper")):  # the second is part of the first, and overrides it
+        objects |= {geom.parent.name: name for geom in spec.body(root).find_all("geom")}
+    names = list(COMMON_OBJECTS)
+    for geom in spec.geoms:
+        name = objects.get(geom.parent.name, geom.parent.name)
+        if name not in names:
+            names.append(name)
+        geom.userdata = [names.index(name)]
+    return spec, names
 
 
 def _add_fixed_camera(spec: mujoco.MjSpec, name: str, pose: CameraPose) -> None:

@@ -1,5 +1,7 @@
 """The ray tracer's inputs: what all worlds have in common, read from a MuJoCo model, and each world's own poses."""
 
+from collections.abc import Sequence
+
 import mujoco
 import numpy as np
 import warp as wp
@@ -18,6 +20,8 @@ class Scenery:
     geoms: wp.array[int]  # (shapes,): each visible shape's index in the model; the table is not among them
     templates: wp.array[Shape]  # (shapes,): its kind, size and mesh
     bounds: wp.array2d[wp.vec3]  # (shapes, 2): the centre and half extents of its bounding box, in its own frame [m]
+    segmentation_ids: wp.array[int]  # (shapes,): the id of the object that it is part of
+    exposure: wp.array[float]  # (cameras,): multiplies the light on every surface; 1 in observations
     pixel_size: wp.array[float]  # (cameras,): the width of a pixel at a depth of 1, which is 1 / focal length
     near: float  # the least depth that is drawn [m]
     far: float  # the greatest [m]
@@ -50,18 +54,27 @@ class PosedWorlds:
     cells: wp.array3d[wp.uint32]  # (worlds, cells, words): the shapes that may be above a cell of the table
 
 
-def read_scenery(model: mujoco.MjModel, resolution: int) -> tuple[Scenery, list[wp.Mesh]]:
+def read_scenery(
+    model: mujoco.MjModel, resolution: int, exposure: Sequence[float]
+) -> tuple[Scenery, dict[int, wp.Mesh]]:
     """Return the scenery of a model from `build_visual_model`, on Warp's current device, and its meshes.
 
     The caller must keep the meshes alive, because the scenery refers to them only by their ids.
+
+    Args:
+        model: The model.
+        resolution: The height and width of an image [pixels].
+        exposure: For each camera, the factor by which its light is multiplied.
     """
     table, *geoms = np.flatnonzero((model.geom_group < COLLISION_GROUP) & (model.geom_rgba[:, 3] > 0)).tolist()
     used_meshes = {int(model.geom_dataid[geom]) for geom in geoms if model.geom_type[geom] == MESH}
     meshes = {index: _mesh(model, index) for index in used_meshes}
     scenery = Scenery()
     scenery.geoms = wp.array(geoms, dtype=int)
-    scenery.templates = wp.array([_template(model, geom, meshes) for geom in geoms], dtype=Shape)
+    scenery.templates = wp.array([shape_of(model, geom, meshes) for geom in geoms], dtype=Shape)
     scenery.bounds = wp.array(model.geom_aabb[geoms].reshape(-1, 2, 3), dtype=wp.vec3)
+    scenery.segmentation_ids = wp.array(model.geom_user[geoms, 0].astype(int), dtype=int)
+    scenery.exposure = wp.array(exposure, dtype=float)
     scenery.pixel_size = wp.array(2 * np.tan(np.radians(model.cam_fovy) / 2) / resolution, dtype=float)
     scenery.near, scenery.far = (model.stat.extent * plane for plane in (model.vis.map.znear, model.vis.map.zfar))
     scenery.table_size = wp.vec2(model.geom_size[table, :2])
@@ -71,11 +84,11 @@ def read_scenery(model: mujoco.MjModel, resolution: int) -> tuple[Scenery, list[
     scenery.ambient, scenery.headlight = wp.vec3(model.vis.headlight.ambient), wp.vec3(model.vis.headlight.diffuse)
     scenery.sun, scenery.lamp = (wp.vec3(model.light(name).diffuse) for name in ("sun", "lamp"))
     scenery.lamp_position = wp.vec3(model.light("lamp").pos)
-    return scenery, list(meshes.values())
+    return scenery, meshes
 
 
-def _template(model: mujoco.MjModel, geom: int, meshes: dict[int, wp.Mesh]) -> Shape:
-    """Return a geom as a shape that has no pose or colour yet."""
+def shape_of(model: mujoco.MjModel, geom: int, meshes: dict[int, wp.Mesh]) -> Shape:
+    """Return a geom as a shape that has no pose or colour yet. `meshes` is what `read_scenery` returns."""
     shape = Shape()
     shape.kind, shape.size = int(model.geom_type[geom]), wp.vec3(model.geom_size[geom])
     if shape.kind in UNDRAWABLE or model.geom_matid[geom] >= 0:

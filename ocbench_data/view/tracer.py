@@ -5,6 +5,7 @@ ray. Here a first pass, in `ocbench_data.view.culling`, lists the few shapes tha
 """
 
 import math
+from collections.abc import Sequence
 
 import mujoco
 import warp as wp
@@ -93,7 +94,8 @@ def trace_colours(scenery: Scenery, posed: PosedWorlds, images: wp.array4d[wp.ve
         else:
             colour = posed.shapes[world, seen].colour
             normal = wp.normalize(hit.normal * posed.shapes[world, seen].to_local)
-        colour = wp.cw_mul(colour, light_on(scenery, posed, world, point, normal, posed.cam_xmat[world, camera] * UP))
+        light = light_on(scenery, posed, world, point, normal, posed.cam_xmat[world, camera] * UP)
+        colour = wp.cw_mul(colour, light) * scenery.exposure[camera]
     images[world, camera, y, x] = to_bytes(colour)
 
 
@@ -104,11 +106,14 @@ class Tracer:
         model: A model from `build_visual_model`.
         poses: MuJoCo Warp's arrays that `PosedWorlds` begins with, by name. `place` reads them as they then are.
         resolution: The height and width of an image [pixels].
+        exposure: For each camera, the factor by which its light is multiplied.
     """
 
-    def __init__(self, model: mujoco.MjModel, poses: dict[str, wp.array], resolution: int) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, poses: dict[str, wp.array], resolution: int, exposure: Sequence[float]
+    ) -> None:
         self.resolution = resolution
-        self.scenery, self._meshes = read_scenery(model, resolution)
+        self.scenery, self.meshes = read_scenery(model, resolution, exposure)
         self.posed = posed = PosedWorlds()
         for name, array in poses.items():
             setattr(posed, name, array)

@@ -1,12 +1,12 @@
-"""Videos of episodes: the three cameras over a timeline of subtasks."""
+"""Videos of episodes: the cameras' images side by side, over a panel with a timeline and the task's goal."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import av
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.store.card import PREVIEW
@@ -15,18 +15,17 @@ from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_data.store.reader import Reader
 from ocbench_data.tasks.registry import Task, get_task
 from ocbench_data.tasks.simulation import Simulation
-from ocbench_data.view.cameras import Cameras
+from ocbench_data.view.cameras import DEFAULT_RESOLUTION, Cameras
+from ocbench_data.view.captions import Segment, with_panel
 from ocbench_data.view.scene import DRAWN_FIELDS
 
 VIDEO_FPS = 10
 STATES_PER_PASS = 64
-BAR_HEIGHT = 44
-SUBTASK_COLOURS = {"cube": "#598ce8", "button": "#ffb036", "drawer": "#10bd36", "window": "#99b8f0"}
-OTHER_COLOUR, MISTAKE_COLOUR = "#598ce8", "#f54254"
+"""So many states are drawn at once, which bounds the memory that a long episode takes."""
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], fps: int = VIDEO_FPS) -> None:
-    """An MP4 or a GIF, by the path's suffix."""
+    """Write (H, W, 3) frames of bytes as an MP4 or a GIF, by the path's suffix. The file is either whole or absent."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"cannot write {path}: end its name with .mp4 or .gif")
     with atomic_file(path) as draft:
@@ -39,88 +38,117 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: int = VIDEO_FPS) 
             stream = container.add_stream("libx264", rate=fps)
             for number, frame in enumerate(frames):
                 if number == 0:
-                    stream.height, stream.width = (size - size % 2 for size in frame.shape[:2])
+                    stream.height, stream.width = (size - size % 2 for size in frame.shape[:2])  # H.264 needs them even
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             container.mux(stream.encode())
 
 
-def drawn(cameras: Cameras, states: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
-    """The three views of each state, side by side."""
-    for first in range(0, len(states["qpos"]), STATES_PER_PASS):
-        for views in cameras.draw({name: rows[first : first + STATES_PER_PASS] for name, rows in states.items()}):
-            yield np.concatenate(views, axis=1)
+def write_states_video(path: Path, task: Task, states: Mapping[str, np.ndarray], *, ending: str = "") -> None:
+    """Write the video of an episode of a rollout, as an MP4 or a GIF of `VIDEO_FPS` frames a second.
+
+    Args:
+        path: The file to write.
+        task: The episode's task.
+        states: A row for each frame of `qpos`, and of `button_states` and `dynamics_info` where the task has them.
+            With `step`, the frames are labelled with it. Without, they are taken to be in real time.
+        ending: How the episode ended, such as `success`. The last frame shows it.
+    """
+    steps = states.get("step", np.arange(len(states["qpos"])) * _steps_per_frame(task.fps, speed=1))
+    write_video(path, _drawn_frames(task, states, steps.tolist(), DEFAULT_RESOLUTION, ending))
 
 
-def with_timeline(
-    picture: np.ndarray, segments: Sequence[Mapping[Any, Any]], step: int, length: int, ending: str
-) -> np.ndarray:
-    """Add a bar of the subtasks, with mistakes in red, a cursor and a caption."""
-    height, width = picture.shape[:2]
-    canvas = Image.new("RGB", (width, height + BAR_HEIGHT), "#14161c")
-    canvas.paste(Image.fromarray(picture))
-    pen, scale = ImageDraw.Draw(canvas), (width - 16) / length
-    caption = ending if step == length else ""
-    for segment in segments:
-        colour = MISTAKE_COLOUR if segment["is_mistake"] else SUBTASK_COLOURS.get(segment["subtask"], OTHER_COLOUR)
-        pen.rectangle(
-            (8 + segment["start"] * scale, height + 7, 8 + segment["stop"] * scale, height + 19), colour, "#14161c"
-        )
-        if segment["start"] <= step < segment["stop"]:
-            remarks = " (mistake)" * segment["is_mistake"] + " (fails)" * (not segment["success"])
-            caption = f"{segment['subtask']}{remarks}"
-    pen.line((8 + step * scale, height + 3, 8 + step * scale, height + 23), "white", 2)
-    pen.text((8, height + 26), f"step {step} of {length}   {caption}", "white", ImageFont.load_default(13))
-    return np.asarray(canvas)
+def episode_frames(
+    demos: Reader, index: int, *, speed: float = 1, resolution: int = DEFAULT_RESOLUTION
+) -> Iterator[np.ndarray]:
+    """Yield the frames of a video of a stored episode, for `write_video`.
 
+    They are drawn from its simulator states. A dataset without those gives its stored images, one to a frame.
 
-def episode_frames(demos: Reader, index: int, *, speed: float = 1, resolution: int = 224) -> Iterator[np.ndarray]:
-    """An episode at `speed` times real time, drawn from its states or, if it has none, from its stored images."""
+    Args:
+        demos: What `load_dataset` returns.
+        index: The episode.
+        speed: How many times faster than real time the video plays, if it is drawn.
+        resolution: The height and width of each camera's image, if it is drawn.
+    """
     rows = demos.episode(index, images="qpos" not in demos.features)
     length, ending = len(rows["action"]), demos.episodes["outcome"].iloc[index]
+    segments = demos.segments[demos.segments["episode_index"] == index].to_dict("records")
     if "qpos" in rows:
-        states = {
-            name: np.vstack([rows[name], rows.get(f"final.{name}", rows[name][-1])])
-            for name in DRAWN_FIELDS
-            if name in rows
-        }
-        steps = [*range(0, length, max(1, round(speed * demos.task.fps / VIDEO_FPS))), length]
-        pictures = drawn(
-            Cameras(get_task(demos.task.name), STATES_PER_PASS, resolution), {k: v[steps] for k, v in states.items()}
-        )
+        names = [name for name in DRAWN_FIELDS if name in rows]
+        steps = [*range(0, length, _steps_per_frame(demos.task.fps, speed)), length]
+        states = {name: np.vstack([rows[name], rows.get(f"final.{name}", rows[name][-1])])[steps] for name in names}
+        yield from _drawn_frames(get_task(demos.task.name), states, steps, resolution, ending, segments)
     elif IMAGE_KEYS[0] in rows:
-        steps = list(range(0, length, demos.features[IMAGE_KEYS[0]].interval))
-        pictures = iter(np.concatenate([rows[key] for key in IMAGE_KEYS], axis=2))
+        interval = demos.features[IMAGE_KEYS[0]].interval
+        for frame, picture in enumerate(np.concatenate([rows[key] for key in IMAGE_KEYS], axis=2)):
+            yield with_panel(picture, frame * interval, length, goal=demos.task.goal, segments=segments)
     else:
         raise DatasetError(f"{demos.root} has neither simulator states nor images: import shards that hold qpos")
-    segments = demos.segments[demos.segments["episode_index"] == index].to_dict("records")
-    for step, picture in zip(steps, pictures, strict=True):
-        yield with_timeline(picture, segments, step, length, ending)
 
 
 def add_preview(root: Path) -> None:
-    """Draw the card's picture, if the dataset has states: its first episode's beginning, middle and end."""
+    """Draw the picture for a dataset's card: its first episode's beginning, middle and end, one below the other.
+
+    Nothing is done if the dataset already has a picture, or has no simulator states.
+    """
     demos = Reader(root)
     if "qpos" in demos.features and not (root / PREVIEW).exists():
-        frames = episode_frames(demos, 0, speed=(demos.lengths[0] + 1) // 2 * VIDEO_FPS / demos.task.fps)
+        half_length = (demos.lengths[0] + 1) // 2
+        frames = episode_frames(demos, 0, speed=half_length * VIDEO_FPS / demos.task.fps)
         with atomic_file(root / PREVIEW) as draft:
             Image.fromarray(np.concatenate(list(frames))).save(draft, "PNG")
 
 
+def _steps_per_frame(task_fps: float, speed: float) -> int:
+    return max(1, round(speed * task_fps / VIDEO_FPS))
+
+
+def _drawn_frames(
+    task: Task,
+    states: Mapping[str, np.ndarray],
+    steps: list[int],
+    resolution: int,
+    ending: str,
+    segments: Sequence[Segment] = (),
+) -> Iterator[np.ndarray]:
+    """Yield a frame for each row of `states`. `steps` holds each row's step, of which the last ends the episode."""
+    cameras = _video_cameras(task, resolution)
+    for first in range(0, len(steps), STATES_PER_PASS):
+        rows = slice(first, first + STATES_PER_PASS)
+        images = cameras.draw({name: states[name][rows] for name in DRAWN_FIELDS if name in states})
+        for step, views in zip(steps[rows], images, strict=True):
+            picture = np.concatenate(views, axis=1)
+            yield with_panel(picture, step, steps[-1], goal=task.goal, ending=ending, segments=segments)
+
+
+@functools.lru_cache(maxsize=1)
+def _video_cameras(task: Task, resolution: int) -> Cameras:
+    """Return the cameras for a video. The last ones are kept, because building them takes as long as a short video."""
+    return Cameras(task, STATES_PER_PASS, resolution, for_video=True)
+
+
 class VideoRecorder:
-    """Notes the states of the first few worlds of a rollout, to draw them afterwards."""
+    """Keeps the states of the first few worlds of a rollout, to make a video of each afterwards.
+
+    Args:
+        task: The rollout's task.
+        worlds: How many worlds to record. Their episodes must all start at the first call of `record`.
+    """
 
     def __init__(self, task: Task, worlds: int) -> None:
         self.task, self.worlds = task, worlds
-        self.shots: list[dict[str, np.ndarray]] = []
+        self._snapshots: list[dict[str, np.ndarray]] = []
 
-    def shoot(self, sim: Simulation) -> None:
-        self.shots.append(
-            {name: getattr(sim.state, name).numpy()[: self.worlds].copy() for name in (*DRAWN_FIELDS, "step")}
-        )
+    def record(self, sim: Simulation) -> None:
+        """Keep the present state. Call this before every step, and after the last."""
+        fields = (*DRAWN_FIELDS, "step")
+        self._snapshots.append({name: getattr(sim.state, name).numpy()[: self.worlds].copy() for name in fields})
+
+    shoot = record
 
     def save(self, folder: Path) -> None:
-        cameras = Cameras(self.task, STATES_PER_PASS)
-        for w, length in enumerate(self.shots[-1]["step"]):
-            steps = [*range(0, length, max(1, self.task.fps // VIDEO_FPS)), length]
-            states = {name: np.stack([self.shots[step][name][w] for step in steps]) for name in DRAWN_FIELDS}
-            write_video(folder / f"episode-{w}.mp4", drawn(cameras, states))
+        """Write `episode-0.mp4` and so on, each as long as its world's episode."""
+        for world, length in enumerate(self._snapshots[-1]["step"]):
+            snapshots = self._snapshots[: length + 1 : _steps_per_frame(self.task.fps, 1)]
+            states = {name: np.stack([snapshot[name][world] for snapshot in snapshots]) for name in DRAWN_FIELDS}
+            write_states_video(folder / f"episode-{world}.mp4", self.task, states)
