@@ -11,8 +11,8 @@ import warp as wp
 from helpers import LITE, demonstrate, generate, run
 
 from ocbench_data import BatchedEnv, UsageError, get_task, load_dataset
-from ocbench_data.demos.demonstrator import demonstration_kernel
-from ocbench_data.demos.strategy import strategy_of
+from ocbench_data.demos.demonstrator import choose_controller, demonstration_kernel
+from ocbench_data.demos.spec import demonstrator_spec
 from ocbench_data.generate import step_buffer as tape
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim import devices, fused_step, physics, physics_warp
@@ -128,7 +128,7 @@ def test_a_world_that_overflows_is_broken():
 def test_our_kernels_compile_for_cuda(task, tmp_path):
     kernels = [
         simulation.family_kernels(family_of(get_task(task))).end_step,
-        demonstration_kernel(strategy_of(get_task(task))),
+        demonstration_kernel(spec := demonstrator_spec(get_task(task)), choose_controller(spec)),
     ]
     if task == FAMILIES[0]:
         kernels += [simulation.begin_step, tape.record, physics_warp.load_worlds]

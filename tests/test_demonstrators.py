@@ -11,11 +11,13 @@ from helpers import LITE, demonstrate
 
 from ocbench_data import BatchedEnv, Knobs, UsageError, get_task, list_tasks
 from ocbench_data.demos.context import DemonstratorContext
+from ocbench_data.demos.controller import Planner
 from ocbench_data.demos.demonstrator import Demonstrator
-from ocbench_data.demos.plan import MOST_WAYPOINTS, begin_plan, stay
+from ocbench_data.demos.plan import MAX_WAYPOINTS, add_pause, begin_plan
 from ocbench_data.families.bowling import demonstrator as bowling
 from ocbench_data.families.switch.demonstrator import fewest_presses
 from ocbench_data.outcome import Outcome
+from ocbench_data.sim.physics import Stage
 from ocbench_data.tasks.simulation import Simulation
 
 
@@ -168,20 +170,34 @@ def test_slip_sets_how_far_a_block_is_put_from_its_goal():
 @wp.func
 def plan_too_much(ctx: wp.ref[DemonstratorContext]):
     begin_plan(ctx, 0.0)
-    for _ in range(MOST_WAYPOINTS):
-        stay(ctx, 1.0, 1.0)
+    for _ in range(MAX_WAYPOINTS):
+        add_pause(ctx, 1.0, 1.0)
 
 
 def test_a_plan_with_too_many_waypoints_is_refused_and_spares_the_next_world(monkeypatch):
-    monkeypatch.setattr(bowling, "STRATEGY", replace(bowling.STRATEGY, plan=plan_too_much, control=None))
+    monkeypatch.setattr(bowling, "DEMONSTRATOR", replace(bowling.DEMONSTRATOR, motion=Planner(plan=plan_too_much)))
     sim = Simulation("bowling-task1", 2, backend="mujoco")
     sim.reset([0, 1])
     sim.state.status[1:].fill_(Outcome.IDLE)
     demonstrator = Demonstrator(sim, Knobs())
     demonstrator.act()
-    assert not demonstrator.crew.plans.numpy()["position"][1].any()
+    assert not demonstrator.batch.waypoints.numpy()["position"][1].any()
     with pytest.raises(UsageError, match="waypoints"):
         demonstrator.take_segments()
+
+
+@pytest.mark.parametrize("log_size", [0, 1, 100])
+def test_the_log_returns_only_segments_that_it_had_room_for(log_size):
+    sim = Simulation("switch-lite-3x3-task1", 3, backend="mujoco")
+    sim.reset([7, 8, 9])
+    demonstrator = Demonstrator(sim, Knobs(), log_size=log_size)
+    step = sim.program(before=[Stage(demonstrator.act)])
+    for _ in range(60):
+        step()
+    segments = demonstrator.take_segments()
+    assert len(segments) == log_size or set(segments["seed"]) == {7, 8, 9}
+    assert len(segments) <= log_size and (segments["stop"] > segments["start"]).all()
+    assert len(demonstrator.take_segments()) == 0
 
 
 def test_markovian_data_loses_its_memory_but_still_succeeds():

@@ -62,7 +62,7 @@ def test_a_seed_gives_the_pinned_episode(task, pins):
 
 
 def test_the_pin_notices_a_slightly_faster_demonstrator(pins, monkeypatch):
-    monkeypatch.setattr("ocbench_data.demos.strategy.PACE", (0.7, 1.49))
+    monkeypatch.setattr("ocbench_data.demos.spec.DEFAULT_PACE", (0.7, 1.49))
     assert matching_episodes("block-lite-double-task2", pins["block-lite-double-task2"]) < EPISODES / 2
 
 

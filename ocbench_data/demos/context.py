@@ -1,178 +1,120 @@
-"""One demonstrator at work: what it knows, what it intends, and how it draws its motions."""
+"""The data that a demonstrator's Warp functions work on.
+
+Positions are in the world frame. The gripper's position is that of its *pinch point*, midway between the finger pads.
+Its *closure* runs from 0 (open) to 1 (closed).
+"""
 
 import warp as wp
 
-from ocbench_data.sim.geometry import horizontal_distance
-from ocbench_data.sim.rng import Permutation, Rng, bernoulli, uniform_symmetric
-from ocbench_data.sim.state import State, body_position, gripper_closure
-from ocbench_data.tasks.family import Setup
+from ocbench_data.sim.rng import Rng
+from ocbench_data.sim.state import State
+from ocbench_data.tasks.family import TaskParams
 
-NOTHING = -1
-"""The kind of subtask of a demonstrator that has nothing left to do."""
+NO_SUBTASK = -1
+"""The `Subtask.kind` of a demonstrator that has nothing to do."""
 
 Details = wp.types.vector(14, wp.float32)
 
 
 @wp.struct
 class Subtask:
-    kind: int  # an index into the strategy's `subtasks`
-    item: int  # the block, disk, button or slider
-    position: wp.vec3
-    yaw: float
-    details: Details  # whatever else this kind needs
-    is_mistake: bool
+    """One piece of a task, such as moving a block or pressing a button. Each becomes a segment of the dataset."""
+
+    kind: int  # an index into the family's `DemonstratorSpec.subtasks`, or `NO_SUBTASK`
+    item: int  # the index of the block, disk, button or slider that it acts on
+    position: wp.vec3  # where the item should go, or where to press [m]
+    yaw: float  # the yaw that the item should have [rad]
+    details: Details  # any further numbers that this kind needs
+    is_mistake: bool  # whether it was chosen as a deliberate mistake
 
 
 @wp.struct
 class Waypoint:
-    time: float  # since the plan began [s]
-    position: wp.vec3  # of the pinch point, world frame [m]
-    velocity: wp.vec3
-    rotation: wp.quat
-    closure: float
-    flags: int
-    early_bulge: wp.vec3  # how the leg that ends here bows away from the spline
-    late_bulge: wp.vec3
+    """A pose that the gripper should pass through."""
+
+    time: float  # since the plan began [s]; until `finish_plan` has run, since the waypoint before
+    position: wp.vec3  # [m]
+    velocity: wp.vec3  # [m/s]
+    rotation: wp.quat  # (x, y, z, w)
+    closure: float  # 0 to 1
+    flags: int  # a union of the flags in `plan.py`, such as `STOP | WAIT`
+    early_bend: wp.vec3  # how far the path to this waypoint bends away from the spline, near its start [m]
+    late_bend: wp.vec3  # likewise, near its end [m]
 
 
 @wp.struct
-class Aim:
-    """Where the gripper should be now."""
+class Plan:
+    """The settings of the present plan and the progress through it. Its waypoints are in a separate array."""
 
-    position: wp.vec3
-    rotation: wp.quat
-    closure: float
+    count: int  # the number of waypoints
+    next: int  # the index of the waypoint being approached; `count` once the plan has ended
+    overflowed: bool  # whether a skill added more waypoints than there is room for
+    retries: int  # how often this subtask has been planned again after a missed grasp
+    time_jitter: float  # the most by which a waypoint's time is shifted at random, as a multiple of the pace
+    settle_time: float  # how long to wait after the last waypoint for the subtask to be achieved [s]
+    item_height: float  # the height of the subtask's item when the plan was made [m]
+    clearance: float  # Markovian controllers rise to this height before they move sideways, unless it is 0 [m]
 
 
 @wp.struct
-class DemonstratorState:
-    """What a demonstrator remembers from step to step."""
+class GripperTarget:
+    """Where a controller wants the gripper to be after this step."""
 
-    # Drawn once per episode.
-    pace: float  # the time scale T [s]
-    mistake_probability: float
-    order: Permutation  # in which to handle the blocks
-    site: wp.vec3  # of a tower
-    goal: int  # a peg or a colour
-
-    todo: int  # the set of buttons still to press
-    board: int  # the set of dark buttons when `todo` was last right
-
-    subtask: Subtask
-    began: int  # the step at which the subtask was chosen
-    retries: int
-    item_height: float  # when the plan was made [m]
-    linger: float  # how long to wait after the plan for the subtask to come true [s]
-
-    waypoints: int
-    plan_overflowed: bool  # a skill added more waypoints than a plan has room for
-    leg: int  # the waypoint being approached
-    clock: float  # [s]
-    time_jitter: float  # of the waypoints, in units of T
-    clearance: float  # when resuming: rise to this height before moving sideways [m]
+    position: wp.vec3  # [m]
+    rotation: wp.quat  # (x, y, z, w)
+    closure: float  # 0 to 1
 
 
 @wp.struct
 class DemonstratorParams:
-    """The knobs as kernels see them."""
+    """The `Knobs` as kernels read them. All worlds share them."""
 
-    pace: wp.vec2
-    mistake_probability: wp.vec2
-    variety: float
-    slip: float
-    resuming: bool  # plan afresh at every step, and take the plan up wherever the state says
-    forgetful: bool  # the oracle: start every step with a blank mind
+    pace: wp.vec2  # the range from which each episode draws its pace [s]
+    mistake_probability: wp.vec2  # the range from which each episode draws it
+    variety: float  # the factor on the width of every range from which a motion is drawn
+    slip: float  # the factor on the deliberate error in putting an object down; 0 where the knob does not apply
+    markovian: bool  # whether the subtask is planned afresh at every step
+    memoryless: bool  # whether the subtask is also chosen afresh at every step, as the oracle does
 
 
 @wp.struct
 class DemonstratorContext:
-    """Everything that skills and strategies work with. They take it by reference, as `me`."""
+    """Everything about one world's demonstrator during one step. Functions take it by reference, as `ctx`."""
 
-    setup: Setup
-    state: State
-    w: int
-    rng: Rng
+    task: TaskParams
+    state: State  # of all the worlds
+    w: int  # the index of this world
+    rng: Rng  # this world's random stream
     params: DemonstratorParams
-    memory: DemonstratorState
-    plan: wp.array[Waypoint]
-    gripper: wp.transform  # the measured pose of the pinch point
+    gripper: wp.transform  # the gripper's measured position `.p` [m] and rotation `.q`
+    pace: float  # this episode's time scale T, of which all planned durations are multiples [s]
+    mistake_probability: float  # this episode's chance of a wrong subtask at each choice
+    subtask: Subtask  # the one in progress
+    subtask_start: int  # the step at which it was chosen
+    plan: Plan
+    waypoints: wp.array[Waypoint]  # (MAX_WAYPOINTS,), of which the first `plan.count` are in use
 
 
-@wp.func
-def vary(ctx: wp.ref[DemonstratorContext], low: float, high: float) -> float:
-    """A parameter of a motion. The variety knob widens or narrows its range about the middle."""
-    return (low + high) / 2.0 + uniform_symmetric(ctx.rng, (high - low) / 2.0) * ctx.params.variety
+@wp.struct
+class NoMemory:
+    """The memory of a demonstrator or controller that keeps nothing between steps."""
 
-
-@wp.func
-def jitter(ctx: wp.ref[DemonstratorContext], width: float) -> float:
-    return vary(ctx, -width, width)
-
-
-@wp.func
-def drift(ctx: wp.ref[DemonstratorContext], width: float) -> wp.vec3:
-    """A horizontal offset."""
-    return wp.vec3(jitter(ctx, width), jitter(ctx, width), 0.0)
-
-
-@wp.func
-def lean(ctx: wp.ref[DemonstratorContext], width: float) -> wp.vec2:
-    """A (roll, pitch). Lite demonstrators never tilt."""
-    return wp.vec2(jitter(ctx, width), jitter(ctx, width)) * float(not ctx.setup.lite)
-
-
-@wp.func
-def sometimes(ctx: wp.ref[DemonstratorContext], probability: float) -> bool:
-    """Whether to take the rarer of two ways to move."""
-    return bernoulli(ctx.rng, probability * ctx.params.variety)
-
-
-@wp.func
-def errs(ctx: wp.ref[DemonstratorContext]) -> bool:
-    return bernoulli(ctx.rng, ctx.memory.mistake_probability)
+    unused: int
 
 
 @wp.func
 def make_subtask(kind: int, item: int, position: wp.vec3, yaw: float) -> Subtask:
+    """Return a subtask that has no details and is not a mistake."""
     return Subtask(kind, item, position, yaw, Details(), False)
 
 
 @wp.func
 def no_subtask() -> Subtask:
-    return make_subtask(NOTHING, 0, wp.vec3(), 0.0)
+    """Return the placeholder which says that there is nothing to do. The gripper then keeps still."""
+    return make_subtask(NO_SUBTASK, 0, wp.vec3(), 0.0)
 
 
 @wp.func
-def mistaken(subtask: Subtask) -> Subtask:
+def as_mistake(subtask: Subtask) -> Subtask:
+    """Return a copy of a subtask that is labelled as a deliberate mistake."""
     return Subtask(subtask.kind, subtask.item, subtask.position, subtask.yaw, subtask.details, True)
-
-
-@wp.func
-def grips(ctx: wp.ref[DemonstratorContext], point: wp.vec3, radius: float) -> bool:
-    """Whether the jaws are squeezing something near a point. Shut on nothing, touch reads 0.35."""
-    near = horizontal_distance(ctx.gripper.p, point) < radius and wp.abs(ctx.gripper.p[2] - point[2]) < 0.045
-    return near and ctx.state.touch[ctx.w] > 0.45 and gripper_closure(ctx.state, ctx.w) < 0.93
-
-
-@wp.func
-def held_body(ctx: wp.ref[DemonstratorContext], radius: float) -> int:
-    """The block or disk in the gripper, or -1."""
-    held = int(-1)
-    for body in range(ctx.setup.size):
-        position = body_position(ctx.state, ctx.w, body)
-        if grips(ctx, position, radius) and (
-            held < 0
-            or wp.abs(position[2] - ctx.gripper.p[2])
-            < wp.abs(body_position(ctx.state, ctx.w, held)[2] - ctx.gripper.p[2])
-        ):
-            held = body
-    return held
-
-
-@wp.func
-def slip(ctx: wp.ref[DemonstratorContext], width: float) -> float:
-    """How far a lite demonstrator misses its mark [m]: up to `width` either way, times the slip knob.
-
-    At 10 Hz in the authors' simulator, a carried object creeps across the pads by as much. Ours stays put.
-    """
-    return jitter(ctx, width) * ctx.params.slip * float(ctx.setup.lite and not ctx.params.resuming)

@@ -2,12 +2,13 @@
 
 import gymnasium
 
-from ocbench_data.tasks.registry import Task, for_every_task
+from ocbench_data.tasks.registry import Task, for_every_task, load_families
 
 
 def register_environments() -> None:
     """Give an id to each task that is registered now, and to each that `register_task` adds later."""
     for_every_task(_register_environment)
+    load_families()
 
 
 def _register_environment(task: Task) -> None:

@@ -93,15 +93,14 @@ class Recorder:
 
     def _shrink(self) -> None:
         """Move the unfinished episodes to a smaller simulation. On the warp back end, idle worlds cost a full step."""
-        sim, crew = self.sim, self.demonstrator.crew
+        sim, demonstrator = self.sim, self.demonstrator
         state = sim.get_state()
         kept = np.argsort(state["status"] == Outcome.IDLE, kind="stable")[: self.pending]
         self._build(sim.task, len(kept), sim.backend, sim.device)
         self.sim.set_state({name: rows[kept] for name, rows in state.items()})
         for name in field_types(StepIO):
             getattr(self.sim.io, name).assign(getattr(sim.io, name).numpy()[kept])
-        for name in ("minds", "plans", "counters"):
-            getattr(self.demonstrator.crew, name).assign(getattr(crew, name).numpy()[kept])
+        self.demonstrator.copy_worlds_from(demonstrator, kept)
         self.episode_buffers, self.filled = [self.episode_buffers[w] for w in kept], [self.filled[w] for w in kept]
 
     def _play(self) -> None:
@@ -153,8 +152,7 @@ class Recorder:
         *arrays, reward = np.split(reel, np.cumsum(list(self.widths.values())), axis=1)
         states, reward = dict(zip(self.widths, arrays, strict=True)), reward[1:, 0]
         segments = sorted(self.segments.pop(seed, []), key=lambda segment: segment["start"])
-        strategy = self.demonstrator.strategy
-        paced = segments and not strategy.control
+        paced = segments and self.demonstrator.spec.has_pace
         return Episode(
             action=states.pop("action")[:-1],
             states=states,
@@ -168,7 +166,7 @@ class Recorder:
 
     def _label(self, segment: np.void, reward: np.ndarray) -> dict[str, object]:
         subtask, start, stop = segment["subtask"], int(segment["start"]), int(segment["stop"])
-        kind = self.demonstrator.strategy.subtasks[subtask["kind"]]
+        kind = self.demonstrator.spec.subtasks[subtask["kind"]]
         return {
             "start": start,
             "stop": stop,

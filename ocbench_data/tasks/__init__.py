@@ -1,1 +1,1 @@
-"""The catalogue of tasks and, per family, the scene, the start state, the rules and the observation."""
+"""The catalogue of tasks, the simulation of a batch of worlds, and the objects and rules that task families share."""

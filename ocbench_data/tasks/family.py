@@ -1,4 +1,8 @@
-"""What a task family must provide, and the pieces that all families share."""
+"""The interface between the simulation and a task family's `scene` module.
+
+A family's rules are Warp functions, which compile for the CPU and the GPU alike. They take `(task, state, w)`: the
+task's settings, the state of a whole batch of worlds, and the index of the one world to work on.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,142 +12,105 @@ import mujoco
 import warp as wp
 
 from ocbench_data.errors import UsageError
-from ocbench_data.outcome import Outcome
-from ocbench_data.sim.geometry import downward_rotation, within_box
-from ocbench_data.sim.kinematics import HOME, solve_ik
-from ocbench_data.sim.rng import Rng, uniform, uniform_in_box, uniform_symmetric
-from ocbench_data.sim.state import State, body_position
+from ocbench_data.sim.state import State
 from ocbench_data.tasks.registry import Task, family_module
 
-WORKSPACE_LOW = wp.constant(wp.vec3(0.10, -0.65, 0.02))
-WORKSPACE_HIGH = wp.constant(wp.vec3(0.75, 0.65, 0.45))
-"""Demonstrators aim within this box. It does not restrain a policy."""
-MOST_DRAWS = 200
-"""How often a start may be drawn again. Every loop in a kernel needs a bound, because nothing can interrupt one."""
+GRIPPER_START_HEIGHTS = (0.20, 0.35)
+"""The range of heights at which the gripper starts, in every family [m]."""
 
 
 @wp.struct
-class Setup:
-    """A task as kernels see it. One compiled kernel serves all the tasks of a family."""
+class TaskParams:
+    """A task's settings as kernels read them, so that one compiled kernel serves all the tasks of a family."""
 
-    size: int
-    number: int
-    lite: bool
-    step_limit: int
-    period: float  # of a control step [s]
-    start_low: wp.vec3  # the box in which the gripper starts
-    start_high: wp.vec3
-    coverage: float  # the share of each start range that is used, about its middle
+    size: int  # `Task.size`: how many blocks, disks or pins, or buttons along one side
+    number: int  # the N of `taskN`
+    lite: bool  # whether this is the 10 Hz form of the task
+    step_limit: int  # [control steps]
+    period: float  # the duration of a control step [s]
+    start_low: wp.vec3  # the lowest corner of the box in which the gripper starts, world frame [m]
+    start_high: wp.vec3  # its highest corner [m]
+    coverage: float  # the fraction of each range of start values that is used, about its middle; 0 to 1
 
 
 @wp.struct
-class Verdict:
-    """What the rules make of a step."""
+class StepResult:
+    """What a family's rules return after a control step."""
 
-    outcome: int
-    reward: float
+    outcome: int  # an `Outcome` code; `RUNNING` if the episode goes on
+    reward: float  # for this step
 
 
 class Columns(NamedTuple):
-    """The names of a task's numbers, beyond the robot's."""
+    """The name of each entry of the arrays that a family defines. The lists' lengths set the arrays' widths."""
 
     observation: list[str]
+    """The entries of the observation that follow the robot's."""
     button_states: list[str]
+    """The entries of `State.button_states`, which holds the scene's discrete state. It may be empty."""
     dynamics_info: list[str]
-
-
-@dataclass(frozen=True)
-class Family:
-    """A scene and its rules. The four Warp functions take `(setup, state, world)` first."""
-
-    build: Callable[[mujoco.MjSpec, Task], None]
-    """Add the objects to a scene that has the table and the robot."""
-    columns: Callable[[Task], Columns]
-    start: wp.Function
-    """Given also an `Rng`: draw the objects' `qpos`, `button_states` and `dynamics_info`."""
-    judge: wp.Function
-    """Apply the rules after a control step, and return a `Verdict`."""
-    observe: wp.Function
-    """Given also a row: write the objects' part of the observation. It reads only what a dataset stores."""
-    arrange: wp.Function
-    """Derive the rest of the `State` (furniture, locks, marks) from what a dataset stores."""
-    start_box: tuple[tuple[float, float], tuple[float, float]]
-    """The ranges of x and y in which the gripper starts."""
-    contacts: Callable[[Task], int]
-    """The most contacts that a world may have on the `warp` back end."""
-    sleeps_on_warp: bool = False
-    """Whether `warp` skips objects at rest too. It costs kernel launches, and pays if they have many contacts."""
-    sizes: range = range(1000)
-    """The values of `Task.size` that its kernels have room for."""
-    timestep: float = 0.005
-    """Of the physics [s]. Any longer, and grasps no longer behave as the benchmark's do."""
-
-
-def family_of(task: Task) -> Family:
-    """The `FAMILY` of the module that is named after the task's family."""
-    family = family_module(task, "scene").FAMILY
-    if task.size not in family.sizes:
-        least, most = family.sizes[0], family.sizes[-1]
-        raise UsageError(f"{task.name} has size {task.size}, but its family is written for {least} to {most}")
-    return family
-
-
-def make_setup(task: Task, coverage: float) -> Setup:
-    setup = Setup()
-    setup.size, setup.number, setup.lite, setup.step_limit = task.size, task.number, task.lite, task.step_limit
-    setup.period, setup.coverage = 1 / task.fps, coverage
-    setup.start_low, setup.start_high = (
-        wp.vec3(*end) for end in zip(*family_of(task).start_box, (0.20, 0.35), strict=True)
-    )
-    return setup
+    """The entries of `State.dynamics_info`, which holds the layout that an episode draws. It may be empty."""
 
 
 @wp.func
-def covering(setup: Setup, rng: Rng, low: float, high: float) -> float:
-    """A start value from the covered share of a range."""
-    return (low + high) / 2.0 + uniform_symmetric(rng, (high - low) / 2.0) * setup.coverage
-
-
-@wp.func
-def covering_box(setup: Setup, rng: Rng, low: wp.vec3, high: wp.vec3) -> wp.vec3:
-    return wp.lerp((low + high) / 2.0, uniform_in_box(rng, low, high), setup.coverage)
-
-
-@wp.func
-def widened(coverage: float, attempt: int) -> float:
-    """The coverage to use for a start that has been drawn `attempt` times in vain. From the 100th it is 1."""
-    return wp.lerp(coverage, 1.0, wp.clamp(float(attempt - 20) / 80.0, 0.0, 1.0))
-
-
-@wp.func
-def start_arm(setup: Setup, state: State, w: int, rng: Rng) -> None:
-    position = covering_box(setup, rng, setup.start_low, setup.start_high)
-    joints = solve_ik(HOME, position, downward_rotation(uniform(rng, -wp.pi, wp.pi), wp.vec2()), 40)
-    for i in range(6):
-        state.qpos[w, i] = joints[i]
-
-
-@wp.func
-def bodies_are_healthy(setup: Setup, state: State, w: int) -> bool:
-    """Whether every block or disk is within 0.2 of the workspace."""
-    for body in range(setup.size):
-        if not within_box(body_position(state, w, body), WORKSPACE_LOW - wp.vec3(0.2), WORKSPACE_HIGH + wp.vec3(0.2)):
-            return False
-    return True
-
-
-@wp.func
-def nothing_to_arrange(setup: Setup, state: State, w: int) -> None:
+def derive_nothing(task: TaskParams, state: State, w: int) -> None:
+    """The default `Family.derive_state`, for scenes that the stored fields describe completely."""
     return
 
 
-@wp.func
-def sparse_verdict(healthy: bool, failed: bool, solved: bool) -> Verdict:
-    """Success pays 1 and ends the episode at once: nothing has to be released or come to rest."""
-    if not healthy:
-        return Verdict(int(Outcome.UNHEALTHY), 0.0)
-    if failed:
-        return Verdict(int(Outcome.FAILURE), 0.0)
-    if solved:
-        return Verdict(int(Outcome.SUCCESS), 1.0)
-    return Verdict(int(Outcome.RUNNING), 0.0)
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """A scene and its rules. A family's `scene` module defines one, as `FAMILY`.
+
+    Datasets store `qpos`, `qvel`, `button_states` and `dynamics_info` (the *stored fields*), and an episode must be
+    able to go on from those alone.
+    """
+
+    build: Callable[[mujoco.MjSpec, Task], None]
+    """Adds the objects to a MuJoCo model that already has the table and the robot. Free bodies must come first."""
+    columns: Callable[[Task], Columns]
+    """Returns the names of the task's observation entries and stored fields."""
+    reset: wp.Function
+    """`(task, state, w, rng)`: draws the objects' stored fields for a new episode."""
+    apply_rules: wp.Function
+    """`(task, state, w) -> StepResult`: runs after the physics of each control step, and may update the state."""
+    observe: wp.Function
+    """`(task, state, w, row)`: writes the objects' observation entries into `row`, from the stored fields alone."""
+    derive_state: wp.Function = derive_nothing
+    """`(task, state, w)`: sets the rest of the `State`, such as mocap poses and locks, from the stored fields. It runs
+    after `reset`, and whenever a stored state is loaded."""
+    start_box: tuple[tuple[float, float], tuple[float, float]] = ((0.18, 0.67), (-0.50, 0.50))
+    """The ranges of x and of y in which the gripper starts [m]."""
+    max_contacts: Callable[[Task], int] = lambda task: 64
+    """Returns how many contacts the `warp` back end reserves for each world."""
+    sleeps_on_warp: bool = False
+    """Whether the `warp` back end skips objects at rest. That costs kernel launches, and pays if they have many
+    contacts."""
+    sizes: range = range(1001)
+    """The values of `Task.size` that the family's kernels have room for."""
+    timestep: float = 0.005
+    """The physics step [s]. With a longer one, grasps no longer behave as the benchmark's do."""
+
+
+def family_of(task: Task) -> Family:
+    """Return the scene and rules of a task. A task whose size the family cannot handle raises `UsageError`."""
+    family = family_module(task, "scene").FAMILY
+    if task.size not in family.sizes:
+        least, most = family.sizes[0], family.sizes[-1]
+        raise UsageError(
+            f"{task.name} has size {task.size}, but its family is written for {least} to {most}: choose one of those"
+        )
+    return family
+
+
+def make_task_params(task: Task, coverage: float) -> TaskParams:
+    """Return a task's settings for kernels. See `TaskParams.coverage`."""
+    params = TaskParams()
+    params.size, params.number, params.lite, params.step_limit = task.size, task.number, task.lite, task.step_limit
+    params.period, params.coverage = 1 / task.fps, coverage
+    low, high = zip(*family_of(task).start_box, GRIPPER_START_HEIGHTS, strict=True)
+    params.start_low, params.start_high = wp.vec3(*low), wp.vec3(*high)
+    return params
+
+
+Setup = TaskParams

@@ -293,7 +293,3 @@ def _checked_count(argument: str, value: int, least: int, most: int) -> int:
 
 def _sorted_words(name: str) -> str:
     return " ".join(sorted(name.lower().split("-")))
-
-
-for _family in BUILT_IN_FAMILIES:
-    importlib.import_module(f"ocbench_data.families.{_family}")

@@ -1,8 +1,8 @@
-"""A batch of worlds of one task: the core under the environments, the generator and the oracle."""
+"""`Simulation`, a batch of worlds of one task. The environments, the generator and the oracle are all built on it."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -11,157 +11,41 @@ from numpy.typing import ArrayLike
 
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.outcome import Outcome
-from ocbench_data.sim.control import read_touch, set_servo_targets
 from ocbench_data.sim.pairs import list_pairs
 from ocbench_data.sim.physics import Physics, Program, Stage, choose_backend, require_room
 from ocbench_data.sim.physics_mujoco import MujocoPhysics
-from ocbench_data.sim.rng import NEXT_EPISODE_STREAM, START_STREAM, Rng, first_counter
 from ocbench_data.sim.robot import add_robot
 from ocbench_data.sim.scene import empty_scene
 from ocbench_data.sim.state import State, allocate_state, field_types
-from ocbench_data.tasks.family import Family, Setup, family_of, make_setup, start_arm
-from ocbench_data.tasks.observation import ACTION, OBJECTS, PROPRIOCEPTION, show_robot
+from ocbench_data.tasks.family import family_of, make_task_params
+from ocbench_data.tasks.observation import ACTION, GRIPPER_TOUCH, OBJECTS, POSITION, PROPRIOCEPTION, QUATERNION, named
 from ocbench_data.tasks.registry import Task, get_task
+from ocbench_data.tasks.step import StepIO, begin_step, copy_row, family_kernels  # noqa: F401
 
 STORED_FIELDS = ("qpos", "qvel", "touch", "button_states", "dynamics_info")
+"""The fields of a `State` that datasets store. An episode can go on from these alone."""
 NO_STEP_LIMIT = 2**31 - 1
-
-
-@wp.struct
-class StepIO:
-    """What goes in and out of a control step."""
-
-    action: wp.array2d[float]
-    observation: wp.array2d[float]
-    reward: wp.array[float]
-    restart: wp.array[bool]  # at the end of this step, begin the episode of `state.seed`
-    counters: wp.array[wp.uint64]
-    max_steps: wp.array[int]  # an episode is truncated after so many steps; at first, the task's step limit
-    last_qpos: wp.array2d[float]  # before this step, for a world that breaks to go back to
-    last_qvel: wp.array2d[float]
-
-
-@wp.func
-def is_finite(row: wp.array[float]) -> bool:
-    total = float(0.0)
-    for i in range(row.shape[0]):
-        total += wp.abs(row[i])
-    return total < 1e9
-
-
-@wp.func
-def copy_row(to: wp.array[float], source: wp.array[float]) -> None:
-    for i in range(source.shape[0]):
-        to[i] = source[i]
-
-
-@wp.func
-def abandon(state: State, io: StepIO, w: int) -> None:
-    """End a broken world's episode in its last sound state, so that nothing read from it is NaN."""
-    copy_row(state.qpos[w], io.last_qpos[w])
-    copy_row(state.qvel[w], io.last_qvel[w])
-    for i in range(state.sensordata.shape[1]):
-        state.sensordata[w, i] = 0.0
-    state.placed[w] = True
-    state.status[w] = Outcome.BROKEN
-
-
-@wp.kernel(enable_backward=False)
-def begin_step(setup: Setup, state: State, io: StepIO, autoreset: bool) -> None:
-    w = wp.tid()
-    state.moving[w] = state.status[w] == Outcome.RUNNING
-    io.reward[w] = 0.0
-    if state.moving[w]:
-        copy_row(io.last_qpos[w], state.qpos[w])
-        copy_row(io.last_qvel[w], state.qvel[w])
-        set_servo_targets(state, w, io.action[w], setup.period)
-    elif autoreset:
-        io.restart[w] = True
-        state.seed[w] = first_counter(state.seed[w], NEXT_EPISODE_STREAM)
-
-
-class Kernels(NamedTuple):
-    end_step: wp.Kernel
-    adopt: wp.Kernel
-
-
-@functools.cache
-def family_kernels(family: Family) -> Kernels:
-    """The kernels that wrap a family's functions."""
-    start, judge, observe, arrange = family.start, family.judge, family.observe, family.arrange
-    module = wp.get_module(f"{start.module.name}.kernels")
-    wp.set_module_options({"enable_backward": False}, module)
-
-    @wp.func
-    def take_up(setup: Setup, state: State, w: int) -> None:
-        state.marks[w] = 0
-        state.step[w] = 0
-        state.status[w] = Outcome.RUNNING
-        state.placed[w] = True
-        arrange(setup, state, w)
-
-    @wp.func
-    def look(setup: Setup, state: State, w: int, io: StepIO) -> None:
-        show_robot(io.observation[w], state, w)
-        observe(setup, state, w, io.observation[w, OBJECTS:])
-
-    @wp.kernel(module=module)
-    def end_step(setup: Setup, state: State, io: StepIO) -> None:
-        """Judge the worlds that moved, restart those that were told to, and observe both."""
-        w = wp.tid()
-        if io.restart[w]:
-            for i in range(state.qpos.shape[1]):
-                state.qpos[w, i] = 0.0
-            for i in range(state.qvel.shape[1]):
-                state.qvel[w, i] = 0.0
-            state.touch[w] = 0.0
-            io.counters[w] = first_counter(state.seed[w], START_STREAM)
-            rng = Rng(io.counters, w)
-            start_arm(setup, state, w, rng)
-            start(setup, state, w, rng)
-            take_up(setup, state, w)
-        elif state.moving[w]:
-            state.step[w] += 1
-            finite = is_finite(state.qpos[w]) and is_finite(state.qvel[w]) and is_finite(state.sensordata[w])
-            if state.overflowed[w] or not finite:
-                abandon(state, io, w)
-            else:
-                state.touch[w] = read_touch(state, w)
-                verdict = judge(setup, state, w)
-                io.reward[w] = verdict.reward
-                state.status[w] = verdict.outcome
-                if verdict.outcome == Outcome.RUNNING and state.step[w] >= io.max_steps[w]:
-                    state.status[w] = Outcome.TIMEOUT
-        if io.restart[w] or state.moving[w]:
-            look(setup, state, w, io)
-        io.restart[w] = False
-        state.moving[w] = False
-
-    @wp.kernel(module=module)
-    def adopt(setup: Setup, state: State, io: StepIO) -> None:
-        """Begin an episode from the stored fields as they stand."""
-        w = wp.tid()
-        take_up(setup, state, w)
-        look(setup, state, w, io)
-
-    return Kernels(end_step, adopt)
+"""The value of `StepIO.max_steps` that never truncates."""
+MAX_WORLDS = 2**20
 
 
 def build_scene(task: Task) -> mujoco.MjSpec:
-    spec = empty_scene(family_of(task).timestep)
+    """Return a task's MuJoCo model, not yet compiled: the table, the robot and the family's objects."""
+    family = family_of(task)
+    spec = empty_scene(family.timestep)
     add_robot(spec)
-    family_of(task).build(spec, task)
+    family.build(spec, task)
     return spec
 
 
 def column_names(task: Task) -> dict[str, list[str]]:
-    """The name of every entry of every array that a dataset of this task has."""
+    """Return the names of the entries of each array that a dataset of this task has, such as `qpos`, by its key."""
     columns, model = family_of(task).columns(task), build_scene(task).compile()
     qpos, qvel = [], []
     for joint in map(model.joint, range(model.njnt)):
-        free = joint.type == mujoco.mjtJoint.mjJNT_FREE
-        qpos += [f"{joint.name}.{x}" for x in ("x", "y", "z", "qw", "qx", "qy", "qz")] if free else [joint.name]
-        qvel += [f"{joint.name}.{x}" for x in ("vx", "vy", "vz", "wx", "wy", "wz")] if free else [joint.name]
+        is_free = joint.type == mujoco.mjtJoint.mjJNT_FREE
+        qpos += named(joint.name, POSITION + QUATERNION) if is_free else [joint.name]
+        qvel += named(joint.name, ["vx", "vy", "vz", "wx", "wy", "wz"]) if is_free else [joint.name]
     names = {
         "observation.state": PROPRIOCEPTION + columns.observation,
         "action": ACTION,
@@ -174,13 +58,21 @@ def column_names(task: Task) -> dict[str, list[str]]:
 
 
 class Simulation:
-    """Write `io.action`, call `step`, then read `io.observation`, `io.reward` and `state.status`.
+    """Simulate many copies (*worlds*) of one task, in Warp arrays that have a row per world.
 
-    A world whose episode has ended stays as it is until it is restarted. With `autoreset` that
-    happens in the next step, which ignores the world's action.
+    Call `reset` to start episodes. Then write `io.action`, call `step()`, and read `io.observation`, `io.reward` and
+    `state.status`. A world whose episode has ended stays as it is until it is restarted.
 
-    `sleep` lets the physics skip objects at rest, which is much faster in crowded scenes.
-    Generation sleeps, so only a simulation that sleeps replays stored actions exactly.
+    Args:
+        task: A task or its id.
+        worlds: The number of worlds.
+        backend: The physics engine: `mujoco` (CPU), `warp` (CPU or GPU), or `auto`, which is `warp` if there is a GPU.
+        device: Where the `warp` back end runs, such as `cpu` or `cuda:1`. By default it takes the first GPU.
+        autoreset: Whether a world whose episode has ended restarts in the next step, which ignores its action.
+        sleep: Whether the physics skips objects at rest, which is much faster in crowded scenes. Generation does, so
+            only a simulation that does too replays stored actions exactly.
+        threaded: Whether the `mujoco` back end may spread the worlds over threads.
+        coverage: The fraction of each range of start positions that is used, about its middle.
     """
 
     def __init__(
@@ -195,12 +87,12 @@ class Simulation:
         threaded: bool = True,
         coverage: float = 1.0,
     ) -> None:
-        require_within("the number of worlds", worlds, 1, 2**20)
+        require_within("the number of worlds", worlds, 1, MAX_WORLDS)
         require_within("coverage", coverage, 0, 1)
         self.task, self.worlds, self.autoreset = get_task(task), worlds, autoreset
         self.backend, self.device = choose_backend(backend, device)
         family = family_of(self.task)
-        self.kernels, self.setup = family_kernels(family), make_setup(self.task, coverage)
+        self.kernels, self.task_params = family_kernels(family), make_task_params(self.task, coverage)
         scene = build_scene(self.task)
         if self.backend == "mujoco":
             list_pairs(scene)
@@ -210,9 +102,9 @@ class Simulation:
         if self.backend == "warp":
             from ocbench_data.sim.physics_warp import WarpPhysics
 
-            sleep &= family.sleeps_on_warp
-            build_physics = functools.partial(WarpPhysics, contacts=family.contacts(self.task), sleep=sleep)
-            bytes_per_world = WarpPhysics.bytes_per_world(model, contacts=family.contacts(self.task))
+            sleep, contacts = sleep and family.sleeps_on_warp, family.max_contacts(self.task)
+            build_physics = functools.partial(WarpPhysics, contacts=contacts, sleep=sleep)
+            bytes_per_world = WarpPhysics.bytes_per_world(model, contacts=contacts)
         else:
             build_physics = functools.partial(MujocoPhysics, sleep=sleep, threaded=threaded)
             bytes_per_world = MujocoPhysics.bytes_per_world(model, sleep=sleep)
@@ -227,15 +119,15 @@ class Simulation:
             self.io.max_steps = wp.full(worlds, self.task.step_limit, dtype=int)
             self.io.last_qpos, self.io.last_qvel = wp.zeros_like(self.state.qpos), wp.zeros_like(self.state.qvel)
             self.physics = build_physics(model, self.state, substeps)
-        self.reset(np.arange(worlds))  # even a world without an episode must be fit to step
+        self.reset(np.arange(worlds))  # the physics steps idle worlds too, so they need a valid state
         self.state.status.fill_(Outcome.IDLE)
 
     def launch(self, kernel: wp.Kernel, *arguments: Any) -> None:
-        """Run `kernel(setup, state, io, *arguments)` on every world."""
-        wp.launch(kernel, self.worlds, [self.setup, self.state, self.io, *arguments], device=self.device)
+        """Run `kernel(task_params, state, io, *arguments)` with one thread per world."""
+        wp.launch(kernel, self.worlds, [self.task_params, self.state, self.io, *arguments], device=self.device)
 
     def program(self, before: Sequence[Stage] = ()) -> Program:
-        """A control step, with other stages in front of it."""
+        """Return a callable that runs the stages `before`, such as a demonstrator, and then one control step."""
         stages = [
             Stage(lambda: self.launch(begin_step, self.autoreset)),
             Stage(self.physics.step, self.physics.capturable),
@@ -245,11 +137,16 @@ class Simulation:
 
     @functools.cached_property
     def step(self) -> Program:
-        """Call it to take one control step."""
+        """The callable that takes one control step in every running world."""
         return self.program()
 
     def reset(self, seeds: ArrayLike, mask: np.ndarray | None = None) -> None:
-        """Start in each world the episode of its seed. With a (worlds,) `mask`, the other worlds stay as they are."""
+        """Start new episodes.
+
+        Args:
+            seeds: A (worlds,) array of integers. Each decides the start of its world's episode.
+            mask: A (worlds,) array of booleans that says which worlds restart. By default all do.
+        """
         seeds = np.asarray(seeds, np.uint64)
         self.state.seed.assign(seeds if mask is None else np.where(mask, seeds, self.state.seed.numpy()))
         self.io.restart.assign(np.ones(self.worlds, bool) if mask is None else mask)
@@ -257,33 +154,35 @@ class Simulation:
         self.launch(self.kernels.end_step)
 
     def stored_state(self) -> dict[str, np.ndarray]:
-        """The fields that a dataset stores, which may be live views."""
+        """Return the `STORED_FIELDS`, with a row per world. On the CPU they are views, which the next step changes."""
         return {name: getattr(self.state, name).numpy() for name in STORED_FIELDS}
 
     def get_state(self) -> dict[str, np.ndarray]:
-        """A copy of everything that the future depends on, with a row per world."""
+        """Return a copy of all that later steps depend on, with a row per world. `engine` is the physics' own."""
         engine = self.physics.save()
         return {name: getattr(self.state, name).numpy().copy() for name in field_types(State)} | {"engine": engine}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Go back to what `get_state` returned, or start an episode from rows of a dataset.
 
-        Rows need `qpos` and `qvel`, and `button_states` and `dynamics_info` where the task has them.
-        Touch is taken from `touch` or `observation.state` if there is one.
+        Args:
+            state: Arrays or tensors with a row per world. Rows of a dataset need `qpos` and `qvel`, and `button_states`
+                and `dynamics_info` where the task has them. Touch is read from `touch` or `observation.state`, and is
+                otherwise 0.
         """
         rows = {"touch": np.zeros(self.worlds), **state}
         if "touch" not in state and "observation.state" in state:
-            rows["touch"] = _to_numpy(state["observation.state"])[..., PROPRIOCEPTION.index("gripper.touch")]
-        whole = "engine" in state
-        values = self._checked(rows, list(field_types(State)) if whole else STORED_FIELDS)
-        if whole and not self.physics.can_restore(_to_numpy(state["engine"])):
+            rows["touch"] = _to_numpy(state["observation.state"])[..., GRIPPER_TOUCH]
+        is_snapshot = "engine" in state
+        values = self._checked(rows, list(field_types(State)) if is_snapshot else STORED_FIELDS)
+        if is_snapshot and not self.physics.can_restore(_to_numpy(state["engine"])):
             raise UsageError(
                 f"'engine' was not saved by this task on the {self.backend} backend: "
                 "leave it out to start an episode from the rest of the state"
             )
         self._assign({name: value for name, value in values.items() if name in STORED_FIELDS})
-        self.launch(self.kernels.adopt)
-        if whole:
+        self.launch(self.kernels.start_from_stored)
+        if is_snapshot:
             self._assign(values)
             self.physics.restore(_to_numpy(state["engine"]))
 
@@ -295,7 +194,9 @@ class Simulation:
             if not array.size:
                 continue
             if name not in rows:
-                raise UsageError(f"a state of {self.task.name} needs {name!r}")
+                raise UsageError(
+                    f"a state of {self.task.name} needs {name!r}: pass get_state(), or all of a dataset's rows"
+                )
             values[name] = value = _to_numpy(rows[name])
             shape = (*array.shape, *getattr(array.dtype, "_shape_", ()))
             if value.shape != shape or not np.isfinite(value).all():

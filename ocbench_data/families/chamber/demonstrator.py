@@ -1,84 +1,101 @@
-"""The chamber demonstrator: two strands of work, the window's and the drawer's, interleaved at random."""
+"""The chamber family's demonstrator.
+
+It has two sequences of work, and picks one at random for each subtask. The window's is: unlock, slide to the goal,
+lock. The drawer's is: deal with the blocks, unlocking and opening the drawer when that is needed, then slide it to its
+goal and lock it. A *slider* is the drawer or the window, and has the same index as the button that locks it. Its
+*slide* is its joint position [m].
+"""
 
 import numpy as np
 import warp as wp
 
-from ocbench_data.demos.context import NOTHING, DemonstratorContext, Subtask, errs, make_subtask, mistaken, no_subtask
+from ocbench_data.demos.context import NO_SUBTASK, DemonstratorContext, Subtask, as_mistake, make_subtask, no_subtask
+from ocbench_data.demos.controller import Planner
 from ocbench_data.demos.plan import OPEN
-from ocbench_data.demos.skills.pick_and_place import pick_and_place
-from ocbench_data.demos.skills.press import button_target, flip, is_flipped, press
-from ocbench_data.demos.skills.slide import Handle, has_hold_of, slide
-from ocbench_data.demos.strategy import Strategy, SubtaskKind
+from ocbench_data.demos.sampling import Interval, makes_mistake
+from ocbench_data.demos.skills.pick_and_place import plan_pick_and_place, resume_pick_and_place
+from ocbench_data.demos.skills.press import BUTTON_KIND, is_press_achieved, plan_press, press_subtask, resume_press
+from ocbench_data.demos.skills.slide import HandleRanges, Slide, is_holding_handle, plan_slide, resume_slide
+from ocbench_data.demos.spec import DemonstratorSpec, SubtaskKind
 from ocbench_data.demos.towers import (
     CUBE,
     CUBE_KIND,
-    adopt_tower,
-    cube_at,
+    CubeMemory,
+    build_on_tallest_stack,
+    cube_position,
     held_cube,
-    is_at,
-    next_storey,
-    promote,
+    is_cube_at,
+    moved_forward,
+    next_tower_move,
 )
-from ocbench_data.families.chamber import scene as chamber
-from ocbench_data.families.chamber.scene import (
-    DRAWER,
-    FLOOR_HIGH,
-    FLOOR_LOW,
-    FULLY_OPEN,
-    LOCKED,
-    STOW,
-    UNPACK,
-    WINDOW,
-    goal_kind,
-)
+from ocbench_data.families.chamber import scene
+from ocbench_data.families.chamber.scene import DRAWER, FULLY_OPEN, LOCKED, STOW, UNPACK, WINDOW, goal_kind
 from ocbench_data.sim.bitsets import contains
 from ocbench_data.sim.geometry import at_height, wrap_angle, yaw_of
-from ocbench_data.sim.rng import (
-    bernoulli,
-    random_member,
-    random_permutation,
-    uniform,
-    uniform_in_box,
-    uniform_symmetric,
-)
+from ocbench_data.sim.rng import bernoulli, random_member, random_permutation, uniform, uniform_in_box
 from ocbench_data.sim.state import gripper_closure
 from ocbench_data.tasks.buttons import AIM_HEIGHT
 from ocbench_data.tasks.cubes import HALF_EDGE, TOLERANCE
 
 DROP_IN, BUTTON, SLIDE = 1, 2, 3
-"""Kinds of subtask after `CUBE`. A slider's kind is `SLIDE` plus its index."""
+"""The kinds of subtask after `CUBE`: drop a block into the drawer, press a button, and `SLIDE + slider`."""
+GOAL_SLIDE = 0
+"""The index, in a slide subtask's details, of the slide to reach."""
+WRONG_PRESS, WRONG_SLIDE, WRONG_CUBE = 0, 2, 4
+"""The kinds of mistake. The first two take a slider's index added."""
+
+WINDOW_AIM_HEIGHT = 0.1212  # of the point on the window's button that the benchmark aims at [m]
+HELD_TOLERANCE = 0.025  # how near to its goal a slider is taken once its handle is in the gripper [m]
+ON_TABLE_MARGIN = 0.005  # how far above its resting height a block may be and count as on the table [m]
+SLOT_DEPTH = 0.149  # of the blocks' slots, behind the drawer's grasp point [m]
+SLOT_SPACING_OF_TWO, SLOT_SPACING_OF_THREE = 0.12, 0.07  # [m]
+DROP_HEIGHT = 0.09  # above its slot, at which a block is let go [m]
+DROP_SETTLE_TIME = 0.5  # [s]
+BAR_OFFSET = 0.02  # from the drawer's grasp point to the bar of its handle [m]
+BAR_CLOSURE = 0.5  # the closure by which Markovian plans have moved in to the bar
+
+# The fields of `HandleRanges`, a row or an entry per slider [m].
+HOVER_HEIGHTS = wp.matrix_from_rows(Interval(0.09, 0.14), Interval(0.05, 0.09))
+HOVERS_SIDEWAYS = wp.matrix_from_rows(Interval(0.015, 0.04), Interval(0.012, 0.035))
+HOVERS_ALONG = wp.vec2(0.015, 0.012)
+PULL_HEIGHTS = wp.matrix_from_rows(Interval(-0.003, 0.006), Interval(-0.005, 0.005))
+OVERSHOOTS = wp.matrix_from_rows(Interval(0.0, 0.0), Interval(0.04, 0.08))
 
 
 def _slide_kind(name: str) -> SubtaskKind:
     def target(subtask: np.void) -> dict[str, object]:
-        return {f"{name}_pos": subtask["details"][0], f"{name}_handle_pos": subtask["position"]}
+        return {f"{name}_pos": subtask["details"][GOAL_SLIDE], f"{name}_handle_pos": subtask["position"]}
 
     return SubtaskKind(name, target)
 
 
 @wp.func
 def slide_of(ctx: wp.ref[DemonstratorContext], slider: int) -> float:
-    return chamber.slide_of(ctx.setup, ctx.state, ctx.w, slider)
+    return scene.slide_of(ctx.task, ctx.state, ctx.w, slider)
 
 
 @wp.func
 def grasp_point(ctx: wp.ref[DemonstratorContext], slider: int, slide: float) -> wp.vec3:
-    """The drawer's is 0.02 off its bar. Fresh plans would chase that offset, so they move in as the jaws close."""
-    inwards = (
-        0.02 * wp.min(gripper_closure(ctx.state, ctx.w) / 0.5, 1.0) * float(ctx.params.resuming and slider == DRAWER)
-    )
-    return chamber.handle_at(ctx.state, ctx.w, slider, slide + inwards)
+    """Return where to hold a slider that is at the given slide.
+
+    The benchmark's point for the drawer lies in front of its bar. Plans that are made afresh at every step would chase
+    that offset for ever, so they move in to the bar as the jaws close.
+    """
+    inwards = float(0.0)
+    if ctx.params.markovian and slider == DRAWER:
+        inwards = BAR_OFFSET * wp.min(gripper_closure(ctx.state, ctx.w) / BAR_CLOSURE, 1.0)
+    return scene.handle_at(ctx.state, ctx.w, slider, slide + inwards)
 
 
 @wp.func
-def has_handle(ctx: wp.ref[DemonstratorContext], slider: int) -> bool:
-    return has_hold_of(ctx, grasp_point(ctx, slider, slide_of(ctx, slider)))
+def is_holding_slider(ctx: wp.ref[DemonstratorContext], slider: int) -> bool:
+    return is_holding_handle(ctx, grasp_point(ctx, slider, slide_of(ctx, slider)))
 
 
 @wp.func
-def is_slid(ctx: wp.ref[DemonstratorContext], slider: int, goal: float) -> bool:
-    """Whether a slider is near enough to a goal. With the handle in hand, it is worth going all the way."""
-    return wp.abs(slide_of(ctx, slider) - goal) <= wp.where(has_handle(ctx, slider), 0.025, TOLERANCE)
+def is_slider_at(ctx: wp.ref[DemonstratorContext], slider: int, goal: float) -> bool:
+    """Return whether a slider is near enough to a slide. With the handle in the gripper, it is worth going further."""
+    return wp.abs(slide_of(ctx, slider) - goal) <= wp.where(is_holding_slider(ctx, slider), HELD_TOLERANCE, TOLERANCE)
 
 
 @wp.func
@@ -87,170 +104,211 @@ def is_locked(ctx: wp.ref[DemonstratorContext], slider: int) -> bool:
 
 
 @wp.func
-def stowed(ctx: wp.ref[DemonstratorContext]) -> int:
-    return chamber.cubes_in_drawer(ctx.setup, ctx.state, ctx.w)
+def stowed_cubes(ctx: wp.ref[DemonstratorContext]) -> int:
+    """Return a bit mask of the blocks that are in the drawer."""
+    return scene.cubes_in_drawer(ctx.task, ctx.state, ctx.w)
 
 
 @wp.func
-def floor_spot(ctx: wp.ref[DemonstratorContext]) -> wp.vec3:
-    return chamber.floor_corner(ctx.state, ctx.w, uniform_in_box(ctx.rng, FLOOR_LOW, FLOOR_HIGH))
+def sample_table_spot(ctx: wp.ref[DemonstratorContext]) -> wp.vec3:
+    """Return a random place for a block in the free area of the table."""
+    return scene.apply_mirror(ctx.state, ctx.w, uniform_in_box(ctx.rng, scene.FLOOR_LOW, scene.FLOOR_HIGH))
 
 
 @wp.func
-def toggle(ctx: wp.ref[DemonstratorContext], slider: int) -> Subtask:
-    top = at_height(chamber.origin_of(ctx.state, ctx.w, slider), wp.where(slider == DRAWER, AIM_HEIGHT, 0.1212))
-    return flip(ctx, BUTTON, slider, top)
+def toggle_lock(ctx: wp.ref[DemonstratorContext], slider: int) -> Subtask:
+    """Return the subtask of pressing a slider's button."""
+    height = wp.where(slider == DRAWER, AIM_HEIGHT, WINDOW_AIM_HEIGHT)
+    return press_subtask(ctx, BUTTON, slider, at_height(scene.origin_of(ctx.state, ctx.w, slider), height))
 
 
 @wp.func
-def slide_to(ctx: wp.ref[DemonstratorContext], slider: int, goal: float) -> Subtask:
-    """Move a slider, or first unlock it."""
+def unlock_or_slide(ctx: wp.ref[DemonstratorContext], slider: int, goal: float) -> Subtask:
+    """Return the subtask of moving a slider to the slide `goal` or, if it is locked, of unlocking it."""
     if is_locked(ctx, slider):
-        return toggle(ctx, slider)
-    subtask = make_subtask(SLIDE + slider, slider, chamber.handle_at(ctx.state, ctx.w, slider, goal), 0.0)
-    subtask.details[0] = goal
+        return toggle_lock(ctx, slider)
+    subtask = make_subtask(SLIDE + slider, slider, scene.handle_at(ctx.state, ctx.w, slider, goal), 0.0)
+    subtask.details[GOAL_SLIDE] = goal
     return subtask
 
 
 @wp.func
-def place_and_lock(ctx: wp.ref[DemonstratorContext], slider: int) -> Subtask:
-    goal = chamber.slide_goal(ctx.setup, slider)
-    if not is_slid(ctx, slider, goal):
-        return slide_to(ctx, slider, goal)
+def next_slider_move(ctx: wp.ref[DemonstratorContext], slider: int) -> Subtask:
+    """Return the next subtask towards having a slider at the task's goal and locked, if any is left."""
+    goal = scene.slide_goal(ctx.task, slider)
+    if not is_slider_at(ctx, slider, goal):
+        return unlock_or_slide(ctx, slider, goal)
     if not is_locked(ctx, slider):
-        return toggle(ctx, slider)
+        return toggle_lock(ctx, slider)
     return no_subtask()
 
 
 @wp.func
-def next_to_stow(ctx: wp.ref[DemonstratorContext]) -> Subtask:
+def next_stow_move(ctx: wp.ref[DemonstratorContext], memory: wp.ref[CubeMemory]) -> Subtask:
+    """Return the subtask of dropping the held block, or else the first one left outside, into its own slot."""
     cube = held_cube(ctx)
-    for rank in range(ctx.setup.size):
-        if cube < 0 and not contains(stowed(ctx), ctx.memory.order[rank]):
-            cube = ctx.memory.order[rank]
+    for rank in range(ctx.task.size):
+        if cube < 0 and not contains(stowed_cubes(ctx), memory.order[rank]):
+            cube = memory.order[rank]
     if cube < 0:
         return no_subtask()
-    across = (float(cube) - float(ctx.setup.size - 1) / 2.0) * wp.where(ctx.setup.size == 2, 0.12, 0.07)
-    return make_subtask(DROP_IN, cube, chamber.drawer_spot(ctx.setup, ctx.state, ctx.w, across, 0.149), 0.0)
+    spacing = wp.where(ctx.task.size == 2, SLOT_SPACING_OF_TWO, SLOT_SPACING_OF_THREE)
+    across = (float(cube) - float(ctx.task.size - 1) / 2.0) * spacing
+    return make_subtask(DROP_IN, cube, scene.drawer_spot(ctx.task, ctx.state, ctx.w, across, SLOT_DEPTH), 0.0)
 
 
 @wp.func
-def drawer_strand(ctx: wp.ref[DemonstratorContext]) -> Subtask:
+def next_drawer_move(ctx: wp.ref[DemonstratorContext], memory: wp.ref[CubeMemory]) -> Subtask:
+    """Return the next subtask of the drawer's sequence, if any is left."""
     subtask = no_subtask()
-    if goal_kind(ctx.setup) == STOW:
-        subtask = next_to_stow(ctx)
-    elif goal_kind(ctx.setup) == UNPACK:
-        subtask = next_storey(ctx)
-    if subtask.kind == NOTHING:
-        return place_and_lock(ctx, DRAWER)
-    if (subtask.kind == DROP_IN or contains(stowed(ctx), subtask.item)) and not is_slid(
-        ctx, DRAWER, FULLY_OPEN[DRAWER]
-    ):
-        return slide_to(ctx, DRAWER, FULLY_OPEN[DRAWER])
+    if goal_kind(ctx.task) == STOW:
+        subtask = next_stow_move(ctx, memory)
+    elif goal_kind(ctx.task) == UNPACK:
+        subtask = next_tower_move(ctx, memory)
+    if subtask.kind == NO_SUBTASK:
+        return next_slider_move(ctx, DRAWER)
+    needs_open_drawer = subtask.kind == DROP_IN or contains(stowed_cubes(ctx), subtask.item)
+    if needs_open_drawer and not is_slider_at(ctx, DRAWER, FULLY_OPEN[DRAWER]):
+        return unlock_or_slide(ctx, DRAWER, FULLY_OPEN[DRAWER])
     return subtask
 
 
 @wp.func
-def blunder(ctx: wp.ref[DemonstratorContext]) -> Subtask:
-    """Press either button, send an unlocked slider to its far end, or undo some work on the blocks."""
-    cubes_are_done = chamber.cubes_are_done(ctx.setup, ctx.state, ctx.w)
-    can_scatter = goal_kind(ctx.setup) == STOW and not cubes_are_done
-    can_put_back = goal_kind(ctx.setup) == UNPACK and cubes_are_done and is_slid(ctx, DRAWER, FULLY_OPEN[DRAWER])
-    options = 3 | int(not is_locked(ctx, DRAWER)) << 2 | int(not is_locked(ctx, WINDOW)) << 3
-    option = random_member(ctx.rng, options | int(can_scatter or can_put_back) << 4)
-    if option < 2:
-        return toggle(ctx, option)
-    if option < 4:
-        slider = option - 2
-        return slide_to(
-            ctx, slider, wp.where(slide_of(ctx, slider) / FULLY_OPEN[slider] > 0.5, 0.0, FULLY_OPEN[slider])
-        )
+def choose_mistake(ctx: wp.ref[DemonstratorContext]) -> Subtask:
+    """Return a wrong subtask: press either button, send an unlocked slider to its far end, or undo work on a block."""
+    cubes_are_done = scene.cubes_are_done(ctx.task, ctx.state, ctx.w)
+    can_scatter = goal_kind(ctx.task) == STOW and not cubes_are_done
+    can_put_back = goal_kind(ctx.task) == UNPACK and cubes_are_done and is_slider_at(ctx, DRAWER, FULLY_OPEN[DRAWER])
+    options = int(0)  # a bit mask of the kinds of mistake that are possible
+    for slider in range(2):
+        options = options | (1 << (WRONG_PRESS + slider))
+        if not is_locked(ctx, slider):
+            options = options | (1 << (WRONG_SLIDE + slider))
+    if can_scatter or can_put_back:
+        options = options | (1 << WRONG_CUBE)
+
+    option = random_member(ctx.rng, options)
+    if option < WRONG_SLIDE:
+        return toggle_lock(ctx, option - WRONG_PRESS)
+    if option < WRONG_CUBE:
+        moved = option - WRONG_SLIDE
+        is_mostly_open = slide_of(ctx, moved) / FULLY_OPEN[moved] > 0.5
+        return unlock_or_slide(ctx, moved, wp.where(is_mostly_open, 0.0, FULLY_OPEN[moved]))
     if can_scatter:
-        cubes = wp.where(stowed(ctx) != 0, stowed(ctx), (1 << ctx.setup.size) - 1)
-        return make_subtask(CUBE, random_member(ctx.rng, cubes), floor_spot(ctx), 0.0)
-    spot = chamber.drawer_spot(
-        ctx.setup, ctx.state, ctx.w, uniform_symmetric(ctx.rng, 0.06), uniform(ctx.rng, 0.16, 0.18)
-    )
-    return make_subtask(CUBE, 0, spot, 0.0)
+        cubes = wp.where(stowed_cubes(ctx) != 0, stowed_cubes(ctx), (1 << ctx.task.size) - 1)
+        return make_subtask(CUBE, random_member(ctx.rng, cubes), sample_table_spot(ctx), 0.0)
+    across = uniform(ctx.rng, scene.LONE_CUBE_X[0], scene.LONE_CUBE_X[1])
+    depth = uniform(ctx.rng, scene.IN_DRAWER_DEPTH[0], scene.IN_DRAWER_DEPTH[1])
+    return make_subtask(CUBE, 0, scene.drawer_spot(ctx.task, ctx.state, ctx.w, across, depth), 0.0)
 
 
 @wp.func
-def intend(ctx: wp.ref[DemonstratorContext]) -> None:
-    ctx.memory.order = random_permutation(ctx.rng, ctx.setup.size)
-    ctx.memory.site = floor_spot(ctx)
-    if goal_kind(ctx.setup) == UNPACK:
-        for rank in range(ctx.setup.size):
-            cube = ctx.memory.order[rank]
-            if cube_at(ctx, cube)[2] < HALF_EDGE + 0.005 and cube != held_cube(ctx):
-                ctx.memory.site = at_height(cube_at(ctx, cube), HALF_EDGE)
-                promote(ctx, cube, 0)
+def begin_episode(ctx: wp.ref[DemonstratorContext], memory: wp.ref[CubeMemory]) -> None:
+    """Draw the order of the blocks and a site for the tower. A block that is already on the table becomes its base."""
+    memory.order = random_permutation(ctx.rng, ctx.task.size)
+    memory.tower_site = sample_table_spot(ctx)
+    if goal_kind(ctx.task) == UNPACK:
+        for rank in range(ctx.task.size):
+            cube = memory.order[rank]
+            if cube_position(ctx, cube)[2] < HALF_EDGE + ON_TABLE_MARGIN and cube != held_cube(ctx):
+                memory.tower_site = at_height(cube_position(ctx, cube), HALF_EDGE)
+                memory.order = moved_forward(memory.order, ctx.task.size, cube, 0)
                 break
-        adopt_tower(ctx)
+        build_on_tallest_stack(ctx, memory)
 
 
 @wp.func
-def choose(ctx: wp.ref[DemonstratorContext]) -> Subtask:
+def choose_subtask(ctx: wp.ref[DemonstratorContext], memory: wp.ref[CubeMemory]) -> Subtask:
+    """Return a mistake, or the next subtask of either sequence. Whatever is in the gripper is finished first."""
     prefers_window = bernoulli(ctx.rng, 0.5)
-    if errs(ctx):
-        return mistaken(blunder(ctx))
-    window = place_and_lock(ctx, WINDOW)
-    drawer = drawer_strand(ctx)
-    if held_cube(ctx) >= 0 or has_handle(ctx, DRAWER) or has_handle(ctx, WINDOW):  # finish what is in hand
-        prefers_window = has_handle(ctx, WINDOW)
-    if drawer.kind == NOTHING or (prefers_window and window.kind != NOTHING):
+    if makes_mistake(ctx):
+        return as_mistake(choose_mistake(ctx))
+    window = next_slider_move(ctx, WINDOW)
+    drawer = next_drawer_move(ctx, memory)
+    if held_cube(ctx) >= 0 or is_holding_slider(ctx, DRAWER) or is_holding_slider(ctx, WINDOW):
+        prefers_window = is_holding_slider(ctx, WINDOW)
+    if drawer.kind == NO_SUBTASK or (prefers_window and window.kind != NO_SUBTASK):
         return window
     return drawer
 
 
 @wp.func
-def plan(ctx: wp.ref[DemonstratorContext]) -> None:
-    kind = ctx.memory.subtask.kind
-    slider = ctx.memory.subtask.item
-    if kind == BUTTON:
-        press(ctx, OPEN)
-    elif kind < BUTTON:
-        # Jaws that open along the slide land on the cabinet. Without a memory of having failed, avoid that.
-        cramped = ctx.params.resuming and contains(stowed(ctx), ctx.memory.subtask.item)
-        twist = wrap_angle(wp.half_pi - yaw_of(ctx.gripper.q), wp.pi) * float(cramped)
-        pick_and_place(ctx, 0.09 * float(kind == DROP_IN), twist)
-        ctx.memory.linger = 0.5 * float(kind == DROP_IN)
-    else:
-        handle = Handle(wp.vec2(0.09, 0.14), wp.vec2(0.015, 0.04), 0.015, wp.vec2(-0.003, 0.006), wp.vec2())
-        if slider == WINDOW:
-            handle = Handle(
-                wp.vec2(0.05, 0.09), wp.vec2(0.012, 0.035), 0.012, wp.vec2(-0.005, 0.005), wp.vec2(0.04, 0.08)
-            )
-        start = grasp_point(ctx, slider, slide_of(ctx, slider))
-        goal = grasp_point(ctx, slider, ctx.memory.subtask.details[0])
-        slide(ctx, handle, start, goal, chamber.slide_axis(ctx.state, ctx.w, slider))
-
-
-@wp.func
-def achieved(ctx: wp.ref[DemonstratorContext]) -> bool:
-    subtask = ctx.memory.subtask
+def is_achieved(ctx: wp.ref[DemonstratorContext]) -> bool:
+    subtask = ctx.subtask
     if subtask.kind == CUBE:
-        return is_at(ctx, subtask.item, subtask.position)
+        return is_cube_at(ctx, subtask.item, subtask.position)
     if subtask.kind == DROP_IN:
-        return contains(stowed(ctx), subtask.item)
+        return contains(stowed_cubes(ctx), subtask.item)
     if subtask.kind == BUTTON:
-        return is_flipped(ctx)
-    return wp.abs(slide_of(ctx, subtask.item) - subtask.details[0]) <= TOLERANCE
+        return is_press_achieved(ctx)
+    return wp.abs(slide_of(ctx, subtask.item) - subtask.details[GOAL_SLIDE]) <= TOLERANCE
 
 
 @wp.func
-def busy(ctx: wp.ref[DemonstratorContext]) -> bool:
-    subtask = ctx.memory.subtask
-    return held_cube(ctx) >= 0 or (subtask.kind >= SLIDE and not is_slid(ctx, subtask.item, subtask.details[0]))
+def handle_ranges(slider: int) -> HandleRanges:
+    return HandleRanges(
+        HOVER_HEIGHTS[slider], HOVERS_SIDEWAYS[slider], HOVERS_ALONG[slider], PULL_HEIGHTS[slider], OVERSHOOTS[slider]
+    )
 
 
-STRATEGY = Strategy(
-    (CUBE_KIND, CUBE_KIND, SubtaskKind("button", button_target), _slide_kind("drawer"), _slide_kind("window")),
-    choose,
-    plan,
-    achieved,
-    intend,
-    busy,
-    patience=18.2,
+@wp.func
+def subtask_slide(ctx: wp.ref[DemonstratorContext]) -> Slide:
+    """Return the line along which a slide subtask moves its handle."""
+    slider = ctx.subtask.item
+    start = grasp_point(ctx, slider, slide_of(ctx, slider))
+    goal = grasp_point(ctx, slider, ctx.subtask.details[GOAL_SLIDE])
+    return Slide(start, goal, scene.slide_axis(ctx.state, ctx.w, slider))
+
+
+@wp.func
+def plan(ctx: wp.ref[DemonstratorContext]) -> None:
+    kind = ctx.subtask.kind
+    if kind == BUTTON:
+        plan_press(ctx, OPEN)
+    elif kind >= SLIDE:
+        plan_slide(ctx, handle_ranges(ctx.subtask.item), subtask_slide(ctx), may_half_turn=True)
+    else:
+        plan_pick_and_place(ctx, wp.where(kind == DROP_IN, DROP_HEIGHT, 0.0))
+        ctx.plan.settle_time = wp.where(kind == DROP_IN, DROP_SETTLE_TIME, 0.0)
+
+
+@wp.func
+def resume(ctx: wp.ref[DemonstratorContext]) -> None:
+    kind = ctx.subtask.kind
+    if kind == BUTTON:
+        resume_press(ctx, OPEN)
+    elif kind >= SLIDE:
+        resume_slide(ctx, handle_ranges(ctx.subtask.item), subtask_slide(ctx))
+    else:
+        # In the drawer, jaws that open along its slide land on the cabinet. A controller that cannot remember having
+        # failed must avoid that, so it turns them across the slide.
+        turn = float(0.0)
+        if contains(stowed_cubes(ctx), ctx.subtask.item):
+            turn = wrap_angle(wp.half_pi - yaw_of(ctx.gripper.q), wp.pi)
+        resume_pick_and_place(ctx, wp.where(kind == DROP_IN, DROP_HEIGHT, 0.0), turn)
+
+
+@wp.func
+def needs_finishing(ctx: wp.ref[DemonstratorContext]) -> bool:
+    """Return whether a block is still in the gripper, or a held slider can be taken nearer to its goal."""
+    subtask = ctx.subtask
+    is_sliding = subtask.kind >= SLIDE and not is_slider_at(ctx, subtask.item, subtask.details[GOAL_SLIDE])
+    return is_sliding or held_cube(ctx) >= 0
+
+
+DEMONSTRATOR = DemonstratorSpec(
+    subtasks=(
+        CUBE_KIND,
+        CUBE_KIND,
+        BUTTON_KIND,
+        _slide_kind("drawer"),
+        _slide_kind("window"),
+    ),  # `DROP_IN` is a cube too
+    memory=CubeMemory,
+    begin_episode=begin_episode,
+    choose_subtask=choose_subtask,
+    is_achieved=is_achieved,
+    motion=Planner(plan=plan, resume=resume, needs_finishing=needs_finishing, timeout=18.2),
     mistake_probability=0.2,
-    slips=True,
+    has_slip=True,
 )

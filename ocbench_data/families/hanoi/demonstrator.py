@@ -1,63 +1,107 @@
-"""The hanoi demonstrator: the shortest solution from wherever the disks are."""
+"""The hanoi family's demonstrator, which plays the shortest solution from wherever the disks are.
+
+Disk 0 is the smallest, and each disk counts as being on the peg that is nearest to it. The pegs are 0, 1 and 2, and the
+goal is either outer one. A mistake is any other move of a top disk, even an illegal one.
+"""
 
 import numpy as np
 import warp as wp
 
-from ocbench_data.demos.context import DemonstratorContext, Subtask, errs, held_body, make_subtask, mistaken, no_subtask
-from ocbench_data.demos.strategy import Strategy, SubtaskKind
-from ocbench_data.families.hanoi.move_disk import GRIP_RADIUS, move_disk
-from ocbench_data.families.hanoi.scene import NEAR, aligned_yaw, level_height, nearest_peg, peg_position
+from ocbench_data.demos.context import DemonstratorContext, Subtask, as_mistake, make_subtask, no_subtask
+from ocbench_data.demos.controller import Planner
+from ocbench_data.demos.grasping import held_body
+from ocbench_data.demos.sampling import makes_mistake
+from ocbench_data.demos.spec import DemonstratorSpec, SubtaskKind
+from ocbench_data.families.hanoi.move_disk import GRIP_RADIUS, plan_disk_move, resume_disk_move
+from ocbench_data.families.hanoi.scene import (
+    LEVEL_TOLERANCE,
+    NEAR,
+    PEGS,
+    aligned_yaw,
+    level_height,
+    nearest_peg,
+    peg_position,
+)
 from ocbench_data.sim.geometry import at_height, horizontal_distance
 from ocbench_data.sim.rng import randint, random_member
 from ocbench_data.sim.state import body_position
 
+MOVE_DISK = 0
+"""The only kind of subtask."""
+SOURCE_PEG, DESTINATION_PEG = 0, 1
+"""Indices into the subtask's details."""
+
+
+@wp.struct
+class HanoiMemory:
+    """What the demonstrator decides once per episode."""
+
+    goal_peg: int  # 0 or 2
+
+
+@wp.struct
+class Solution:
+    """The first move of a shortest solution, and that solution's length."""
+
+    disk: int  # -1 if the tower is finished
+    peg: int  # where to take the disk
+    moves: int
+
 
 def _target(subtask: np.void) -> dict[str, object]:
-    source, peg = map(int, subtask["details"][:2])
-    pose = {"disk_goal_pos": subtask["position"], "disk_goal_yaw": subtask["yaw"]}
-    return {"disk": subtask["item"], "source_peg": source, "peg": peg, **pose}
+    return {
+        "disk": subtask["item"],
+        "source_peg": int(subtask["details"][SOURCE_PEG]),
+        "peg": int(subtask["details"][DESTINATION_PEG]),
+        "disk_goal_pos": subtask["position"],
+        "disk_goal_yaw": subtask["yaw"],
+    }
 
 
 @wp.func
-def move(ctx: wp.ref[DemonstratorContext], disk: int, peg: int) -> Subtask:
+def move_subtask(ctx: wp.ref[DemonstratorContext], disk: int, peg: int) -> Subtask:
+    """Return the subtask of putting a disk on top of whatever a peg holds."""
     level = int(0)
-    for other in range(ctx.setup.size):
-        level += int(other != disk and nearest_peg(ctx.state, ctx.w, other) == peg)
+    for other in range(ctx.task.size):
+        if other != disk and nearest_peg(ctx.state, ctx.w, other) == peg:
+            level += 1
     place = at_height(peg_position(ctx.state, ctx.w, peg), level_height(level))
-    subtask = make_subtask(0, disk, place, aligned_yaw(ctx.state, ctx.w, peg))
-    subtask.details[0] = float(nearest_peg(ctx.state, ctx.w, disk))
-    subtask.details[1] = float(peg)
+    subtask = make_subtask(MOVE_DISK, disk, place, aligned_yaw(ctx.state, ctx.w, peg))
+    subtask.details[SOURCE_PEG] = float(nearest_peg(ctx.state, ctx.w, disk))
+    subtask.details[DESTINATION_PEG] = float(peg)
     return subtask
 
 
 @wp.func
-def solve(ctx: wp.ref[DemonstratorContext], goal: int) -> wp.vec3i:
-    """The disk and the peg of the first move of the shortest solution, and how many moves that has."""
+def solve(ctx: wp.ref[DemonstratorContext], goal_peg: int) -> Solution:
+    """Return the shortest solution that ends on `goal_peg`, working from the largest disk to the smallest."""
     held = held_body(ctx, GRIP_RADIUS)
-    first = wp.vec3i(-1, 0, 0)
-    wanted = goal
-    for disk in range(ctx.setup.size - 1, -1, -1):
+    solution = Solution(-1, 0, 0)
+    wanted = goal_peg
+    for disk in range(ctx.task.size - 1, -1, -1):
         peg = nearest_peg(ctx.state, ctx.w, disk)
-        if disk == held:  # it has to be put down, wherever it hovers
-            return wp.vec3i(disk, wanted, first[2] + int(peg != wanted))
-        if peg != wanted:  # the smaller disks must first get out of its way
-            first = wp.vec3i(disk, wanted, first[2] + (1 << disk))
-            wanted = 3 - peg - wanted
-    return first
+        if disk == held:  # it has to be put down, even if it hovers over the right peg
+            return Solution(disk, wanted, solution.moves + wp.where(peg == wanted, 0, 1))
+        if peg != wanted:
+            solution = Solution(disk, wanted, solution.moves + (1 << disk))
+            wanted = 3 - peg - wanted  # the smaller disks must first go to the third peg
+    return solution
 
 
 @wp.func
-def intend(ctx: wp.ref[DemonstratorContext]) -> None:
-    ctx.memory.goal = 2 * randint(ctx.rng, 2)
-    if solve(ctx, 2 - ctx.memory.goal)[2] < solve(ctx, ctx.memory.goal)[2]:
-        ctx.memory.goal = 2 - ctx.memory.goal
+def begin_episode(ctx: wp.ref[DemonstratorContext], memory: wp.ref[HanoiMemory]) -> None:
+    """Choose the outer peg that takes fewer moves. At the start of an episode they tie, and a coin decides."""
+    drawn = 2 * randint(ctx.rng, 2)
+    other = 2 - drawn
+    memory.goal_peg = wp.where(solve(ctx, other).moves < solve(ctx, drawn).moves, other, drawn)
 
 
 @wp.func
 def top_disk(ctx: wp.ref[DemonstratorContext], peg: int) -> int:
+    """Return the highest disk on a peg, or -1."""
     top = int(-1)
     height = float(-wp.inf)
-    for disk in range(ctx.setup.size):
+    for disk in range(ctx.task.size):
         if nearest_peg(ctx.state, ctx.w, disk) == peg and body_position(ctx.state, ctx.w, disk)[2] > height:
             top = disk
             height = body_position(ctx.state, ctx.w, disk)[2]
@@ -65,43 +109,55 @@ def top_disk(ctx: wp.ref[DemonstratorContext], peg: int) -> int:
 
 
 @wp.func
-def choose(ctx: wp.ref[DemonstratorContext]) -> Subtask:
-    best = solve(ctx, ctx.memory.goal)
-    if best[0] < 0:
+def choose_mistake(ctx: wp.ref[DemonstratorContext], best: Solution) -> Subtask:
+    """Return a random move of a top disk to another peg, other than the best move."""
+    moves = int(0)  # a bit mask, with the bit `PEGS * source + destination` for each move
+    for move in range(PEGS * PEGS):
+        source = move // PEGS
+        destination = move % PEGS
+        disk = top_disk(ctx, source)
+        if disk >= 0 and source != destination and not (disk == best.disk and destination == best.peg):
+            moves = moves | (1 << move)
+    chosen = random_member(ctx.rng, moves)
+    return move_subtask(ctx, top_disk(ctx, chosen // PEGS), chosen % PEGS)
+
+
+@wp.func
+def choose_subtask(ctx: wp.ref[DemonstratorContext], memory: wp.ref[HanoiMemory]) -> Subtask:
+    best = solve(ctx, memory.goal_peg)
+    if best.disk < 0:
         return no_subtask()
-    if errs(ctx):  # any other move of a top disk, legal or not
-        moves = int(0)
-        for option in range(9):
-            disk = top_disk(ctx, option // 3)
-            if disk >= 0 and option // 3 != option % 3 and not (disk == best[0] and option % 3 == best[1]):
-                moves = moves | (1 << option)
-        choice = random_member(ctx.rng, moves)
-        return mistaken(move(ctx, top_disk(ctx, choice // 3), choice % 3))
-    return move(ctx, best[0], best[1])
+    if makes_mistake(ctx):
+        return as_mistake(choose_mistake(ctx, best))
+    return move_subtask(ctx, best.disk, best.peg)
 
 
 @wp.func
-def achieved(ctx: wp.ref[DemonstratorContext]) -> bool:
-    position = body_position(ctx.state, ctx.w, ctx.memory.subtask.item)
-    place = ctx.memory.subtask.position
-    return horizontal_distance(position, place) <= NEAR and wp.abs(position[2] - place[2]) <= 0.03
+def is_achieved(ctx: wp.ref[DemonstratorContext]) -> bool:
+    position = body_position(ctx.state, ctx.w, ctx.subtask.item)
+    place = ctx.subtask.position
+    return horizontal_distance(position, place) <= NEAR and wp.abs(position[2] - place[2]) <= LEVEL_TOLERANCE
 
 
 @wp.func
-def busy(ctx: wp.ref[DemonstratorContext]) -> bool:
+def is_holding_disk(ctx: wp.ref[DemonstratorContext]) -> bool:
     return held_body(ctx, GRIP_RADIUS) >= 0
 
 
-STRATEGY = Strategy(
-    (SubtaskKind("hanoi", _target),),
-    choose,
-    move_disk,
-    achieved,
-    intend,
-    busy,
-    patience=27.3,
+DEMONSTRATOR = DemonstratorSpec(
+    subtasks=(SubtaskKind("hanoi", _target),),
+    memory=HanoiMemory,
+    begin_episode=begin_episode,
+    choose_subtask=choose_subtask,
+    is_achieved=is_achieved,
+    motion=Planner(
+        plan=plan_disk_move,
+        resume=resume_disk_move,
+        needs_finishing=is_holding_disk,
+        timeout=27.3,
+        wait_tolerance=0.012,  # a disk has only 8 mm of play round its peg
+        max_target_distance=0.018,
+    ),
     mistake_probability=0.002,
-    slips=True,
-    tolerance=0.012,
-    max_target_distance=0.018,
+    has_slip=True,
 )
