@@ -64,7 +64,9 @@ def main(config: Config) -> None:
             stored = demos.episodes["return"].to_numpy()
             kept = [replayed_returns(demos, np.flatnonzero(stored > 0), space).sum() for space in ABSOLUTE_SPACES]
         cells = [f"{total:.4g} ({total / stored.sum():.1%})" for total in kept]
-        print_row([task, config.episodes, f"{'return ' if demos.task.scored_by_return else ''}{stored.sum():.4g}", *cells])
+        print_row(
+            [task, config.episodes, f"{'return ' if demos.task.scored_by_return else ''}{stored.sum():.4g}", *cells]
+        )
 
 
 if __name__ == "__main__":

@@ -35,8 +35,9 @@ JOINT_LIMITS = wp.constant(Joints(*(link.limit for link in ARM)))
 """How far each joint can turn either way [rad]."""
 GRIPPER = ARM_JOINTS
 """The index of the gripper in a `joint_delta` action, and of the first finger's servo in `State.ctrl`."""
-POSE_IK_ITERATIONS = 20
-"""The most iterations of inverse kinematics for an `end_effector_pose` action. A nearby pose takes two or three."""
+POSE_IK_ITERATIONS, POSE_IK_TOLERANCE = 20, 1e-6
+"""The limits of inverse kinematics for an `end_effector_pose` action. The tolerance is near float32's rounding, because
+errors of a tenth of a millimetre are enough to spoil several replays of a demonstration in a hundred."""
 QUATERNION = slice(3, 7)
 """Where an `end_effector_pose` action has its orientation."""
 SMALLEST_QUATERNION = 1e-30
@@ -70,7 +71,8 @@ def _write_joint_deltas(
         position = clamp_to_box(read3(action, 0), wp.vec3(-REACH), wp.vec3(REACH))
         xyzw = wp.vec4(action[4], action[5], action[6], action[3])
         xyzw = wp.normalize(xyzw / wp.max(wp.abs(xyzw)))  # dividing first keeps the squares from overflowing
-        targets = solve_ik(measured, position, wp.quat(xyzw[0], xyzw[1], xyzw[2], xyzw[3]), POSE_IK_ITERATIONS)
+        rotation = wp.quat(xyzw[0], xyzw[1], xyzw[2], xyzw[3])
+        targets = solve_ik(measured, position, rotation, POSE_IK_ITERATIONS, POSE_IK_TOLERANCE)
     for joint in range(ARM_JOINTS):
         deltas[world, joint] = wp.clamp((targets[joint] - measured[joint]) / (ACTION_RATE[joint] * period), -1.0, 1.0)
     squeeze = wp.clamp(action[action.shape[0] - 1], 0.0, 1.0) - gripper_closure(state, world)

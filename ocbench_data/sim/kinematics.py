@@ -25,7 +25,7 @@ IK_DAMPING = 1e-3
 IK_MAX_TURN = wp.pi / 4.0
 """The furthest that a joint turns in one iteration [rad]. It decides which way joint 6 winds to a start pose."""
 IK_TOLERANCE = 1e-4
-"""The solver stops when the norm of its error, in metres and radians together, is below this."""
+"""The default tolerance of `solve_ik`, which is the benchmark's."""
 
 
 @wp.func
@@ -81,7 +81,9 @@ def _solve_positive_definite(a: Matrix, b: Joints) -> Joints:
 
 
 @wp.func
-def solve_ik(start: Joints, position: wp.vec3, rotation: wp.quat, iterations: int) -> Joints:
+def solve_ik(
+    start: Joints, position: wp.vec3, rotation: wp.quat, iterations: int, tolerance: float = IK_TOLERANCE
+) -> Joints:
     """Return joint angles that put the pinch point at a pose, by damped least squares.
 
     Args:
@@ -89,12 +91,13 @@ def solve_ik(start: Joints, position: wp.vec3, rotation: wp.quat, iterations: in
         position: The target position [m].
         rotation: The target orientation, as (x, y, z, w).
         iterations: The most iterations. If they run out, the angles reached so far are returned.
+        tolerance: The search stops when the norm of its error, in metres and radians together, is below this.
     """
     joints = Joints(start)
     for _ in range(iterations):
         pose, jacobian = _pose_and_jacobian(joints)
         error = _twist(position - pose.p, rotation_between(pose.q, rotation))
-        if wp.length(error) < IK_TOLERANCE:
+        if wp.length(error) < tolerance:
             break
         normal_matrix = jacobian * wp.transpose(jacobian) + wp.diag(Joints(IK_DAMPING))
         turn = _solve_positive_definite(normal_matrix, jacobian * error)
