@@ -12,7 +12,9 @@ from typing import Any, Literal, NamedTuple, get_args
 from common import Cost, ask_reference, run_command
 from tyro.conf import Positional
 
-Group = Literal["generation", "physics", "host", "warp", "envs", "pixels", "loader", "store", "training", "commands"]
+Group = Literal[
+    "generation", "physics", "host", "warp", "envs", "pixels", "loader", "store", "lerobot", "training", "commands"
+]
 GROUPS = get_args(Group)
 FAMILIES = ("block-single-task1", "chamber-hard-task2", "switch-5x5-task2", "hanoi-triple-task2", "bowling-task1")
 
@@ -25,6 +27,8 @@ class Config:
     """Which groups of benchmarks to run."""
     reference: Path | None = None
     """The Python of an environment that has the authors' `ocbench`, with OSMesa for the images."""
+    lerobot: Path | None = None
+    """The Python of an environment that has LeRobot."""
     baseline: Path | None = None
     """Another checkout of this project. Each group runs there first, and its rows become the peers of ours."""
     tasks: tuple[str, ...] = ("*",)
