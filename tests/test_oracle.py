@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from helpers import demonstrate
+from helpers import demonstrate, generate
 
-from ocbench_data import BatchedEnv, Oracle, UsageError
+from ocbench_data import BatchedEnv, ChunkDataset, Oracle, UsageError, load_dataset
 
 
 def follow(env, oracle, length):
@@ -100,6 +100,53 @@ def test_the_spline_oracle_finishes_a_task_too():
     env = BatchedEnv("block-lite-double-task2", 4, backend="mujoco", autoreset=False, sleep=True)
     env.reset(0)
     assert follow(env, Oracle(env.task, motion="spline", backend="mujoco"), 3) >= 0.75
+
+
+@pytest.mark.parametrize("task", ["block-lite-single-task1", "chamber-lite-easy-task2", "hanoi-lite-double-task1"])
+def test_the_oracles_subtask_is_the_datasets_where_the_state_leaves_no_choice(task, tmp_path):
+    demos = load_dataset(generate(tmp_path / "data", task, episodes=3, mistake_probability=0))
+    names = ["subtask", "object", "target"]
+    stored = [key for key in ("qpos", "qvel", "button_states", "dynamics_info") if key in demos.features]
+    chunks = ChunkDataset(demos, chunk_length=1, success=None, columns=names + stored)
+    oracle = Oracle(task, backend="mujoco")
+    assert oracle.vocabulary == {name: chunks.vocabulary[name] for name in ("subtask", "object")}
+    last_segments = demos.segments.groupby("episode_index").tail(1)
+    first_steps = np.cumsum(demos.episodes["length"]) - demos.episodes["length"]
+    samples = [chunks[int(i)] for i in first_steps.to_numpy() + last_segments["start"].to_numpy()]
+    rows = {key: np.stack([sample[key] for sample in samples]) for key in names + stored}
+    answer = oracle.subtask(rows)
+    for name in names:
+        assert answer[name].dtype == rows[name].dtype
+        np.testing.assert_allclose(answer[name], rows[name], atol=1e-6)
+
+
+def test_a_query_gives_the_chunk_and_the_subtask_and_asking_for_a_subtask_changes_no_chunk():
+    env = BatchedEnv("block-lite-double-task1", 6, backend="mujoco")
+    env.reset(0)
+    states, (first, second) = env.get_state(), (Oracle(env.task, backend="mujoco") for _ in range(2))
+    subtask, chunk, answer = first.subtask(states), first.chunk(states), second.query(states)
+    assert np.array_equal(answer.actions, chunk)
+    assert all(np.array_equal(answer.subtask[name], subtask[name]) for name in subtask)
+    assert set(subtask["object"]) == {0, 1}
+    np.testing.assert_allclose(subtask["target"][:, 1], np.where(subtask["object"] == 0, -0.2, 0.2))
+
+    solved = {name: states[name][0].copy() for name in ("qpos", "qvel")}
+    solved["qpos"][[14, 15, 21, 22]] = 0.425, -0.2, 0.425, 0.2
+    actions, idle = first.query(solved)
+    assert actions.shape == (3, 7) and (idle["subtask"], idle["object"], idle["target"].tolist()) == (-1, -1, [0] * 4)
+
+
+@pytest.mark.parametrize("action_space", ["joint_position", "end_effector_pose"])
+def test_a_chunk_in_another_action_space_makes_the_same_motion(action_space):
+    ends = []
+    for space in ("joint_delta", action_space):
+        env = BatchedEnv("block-lite-single-task1", 3, backend="mujoco", sleep=True, action_space=space)
+        start = env.reset(0).clone()
+        for action in torch.from_numpy(Oracle(env.task, backend="mujoco").chunk(env.get_state(), 8, space)).unbind(1):
+            end = env.step(action).observation
+        ends.append(end[:, :6])
+    assert (ends[0] - start[:, :6]).abs().max() > 0.1
+    torch.testing.assert_close(*ends, atol=1e-3, rtol=0)
 
 
 def test_the_examples_of_the_demonstrators_page_run(examples):
