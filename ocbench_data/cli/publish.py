@@ -1,5 +1,6 @@
 """The commands that prepare a dataset for other tools: `ocb-export`, and `ocb-push` for the Hugging Face Hub."""
 
+import pkgutil
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,9 @@ def push(config: PushConfig) -> None:
     from ocbench_data.store.reader import select_parts
 
     root = config.dataset.expanduser()
+    if (root / "policy.safetensors").exists():
+        _publish_run(root, config.repo, public=config.public)
+        return
     manifest = Manifest.load(root)
     select_parts(manifest, "train", None)  # a wrong folder should not leave an empty repo behind
     if manifest.unfinished:
@@ -69,3 +73,10 @@ def publish(root: Path, repo: str) -> None:
     add_preview(root)
     push.push(root, repo)
     print(f"pushed to {repo}")
+
+
+def _publish_run(root: Path, repo: str, *, public: bool) -> None:
+    """Push a training run as a model repo. The policies are a layer above this package, so they are found by name."""
+    push_run = pkgutil.resolve_name("ocbench_policies.training.sharing:push_run")
+    is_public = push_run(root, repo, public=public)
+    print(f"pushed to {repo}, which is {'public' if is_public else 'private'}")
