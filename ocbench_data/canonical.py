@@ -1,7 +1,8 @@
 """The canonical dataset of each task, `ocbench/TASK`: the paper's number of episodes, with the default seed and knobs.
 
-Each task has a folder in the cache. It holds either the dataset, built here, or a note of the Hub commit that gives it.
-The first call decides which, and every later call follows it, so a result never changes with the network.
+Each task has a folder in the cache. It holds either the dataset, built here, or a file that names the Hub commit from
+which it is downloaded. The first call decides which, and every later call follows it, so that a result never changes
+with the state of the network.
 """
 
 import contextlib
@@ -15,9 +16,9 @@ from ocbench_data.demos.knobs import Knobs
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.runtime.locks import file_lock
-from ocbench_data.runtime.machine import launch_rank
+from ocbench_data.runtime.ranks import launch_rank
 from ocbench_data.store.files import disk_shortage, write_atomically
-from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest
+from ocbench_data.store.manifest import MANIFEST, Location, Manifest
 from ocbench_data.tasks.registry import Task, get_task
 
 OWNER = "ocbench"
@@ -53,27 +54,36 @@ def hub_commit(task: Task) -> str | None:
     return (folder / HUB_COMMIT).read_text().strip() if (folder / HUB_COMMIT).exists() else None
 
 
-def obtain(task: Task, split: str, episodes: int | None, *, images: bool) -> tuple[Path, str]:
-    """Download or build the first episodes of a split, or all. Returns the dataset's folder, and "hub" or "built"."""
+def built_manifest(task: Task) -> Manifest | None:
+    """Return the manifest of what has been built for a task, or None if nothing has. An edited dataset is refused."""
+    manifest = Manifest.find(root := cache_folder(task))
+    if manifest and not manifest.is_generated:
+        raise DatasetError(
+            f"{root} has been edited, so it is no longer {OWNER}/{task.name}: "
+            "move that folder out of the cache, and the canonical dataset will be built again"
+        )
+    return manifest
+
+
+def obtain(task: Task, split: str, episodes: int | None, *, images: bool) -> Location:
+    """Download or build the first `episodes` of a split of a task's canonical dataset, or all of that split."""
     wanted = episodes or GenerationConfig(task=task.name).wanted[split]
+    root = cache_folder(task)
     if commit := hub_commit(task):
         from ocbench_data.store.hub import download
 
         try:
-            root = download(f"{OWNER}/{task.name}", split=split, episodes=episodes, revision=commit, images=images)
+            found = download(f"{OWNER}/{task.name}", split=split, episodes=episodes, revision=commit, images=images)
         except UsageError as error:
-            raise DatasetError(
-                f"{error}. To choose between the Hub and building afresh, delete {cache_folder(task)}"
-            ) from error
-        if (published := Manifest.load(root).episodes(split)) < wanted:
+            raise DatasetError(f"{error}. To choose between the Hub and building afresh, delete {root}") from error
+        if (published := found.manifest.episodes(split)) < wanted:
             warnings.warn(f"{OWNER}/{task.name} has only {published:,} of {wanted:,} {split} episodes", stacklevel=3)
-        return root, "hub"
-    root = cache_folder(task)
-    stored = Manifest.load(root) if (root / MANIFEST).exists() else None
-    images = images and task.visual
-    if not stored or stored.missing({split: wanted}) or (images and stored.parts_without_images({split: wanted})):
-        _build(task, stored, split, wanted, images)
-    return root, "built"
+        return found
+    manifest, images = built_manifest(task), images and task.visual
+    if not manifest or manifest.missing({split: wanted}) or (images and manifest.parts_without_images({split: wanted})):
+        _build(task, manifest, split, wanted, images)
+        manifest = Manifest.load(root)
+    return Location(root, manifest, "built")
 
 
 def _ask_hub(task: Task) -> str | None:
@@ -94,18 +104,18 @@ def _ask_hub(task: Task) -> str | None:
 
 
 def _is_canonical(manifest: Manifest, task: Task) -> bool:
-    from ocbench_data.demos.strategy import complete_knobs
+    """Return whether a dataset was generated with the default seed and knobs, by any revision and back end."""
+    from ocbench_data.demos.spec import complete_knobs
     from ocbench_data.generate.recipe import blank_manifest, recipe_differences
 
     canonical = blank_manifest(task, complete_knobs(task, Knobs()), 0, "")
-    return manifest.visual >= task.visual and not recipe_differences(manifest, canonical, ("revision", "backend"))
+    lacks_images = task.visual and not manifest.visual
+    return not lacks_images and not recipe_differences(manifest, canonical, ("revision", "backend"))
 
 
 def _build(task: Task, stored: Manifest | None, split: str, episodes: int, images: bool) -> None:
-    from ocbench_data.generate.job import generate_dataset, plan_pool
-    from ocbench_data.generate.recipe import REVISION, blank_manifest
-    from ocbench_data.generate.sizes import estimated_bytes, estimated_seconds
-    from ocbench_data.store.writer import Writer
+    """Generate what the cache lacks of the first `episodes` of a split, after saying what that will cost."""
+    from ocbench_data.generate.job import plan_generation
 
     root, name = cache_folder(task), f"{OWNER}/{task.name}"
     wanted = {"train": 1, "val": 0} | {split: episodes}  # a dataset has at least one training episode
@@ -116,32 +126,25 @@ def _build(task: Task, stored: Manifest | None, split: str, episodes: int, image
         out=root,
         backend=stored.recipe["backend"] if stored else "auto",
     )
-    if stored and stored.recipe["revision"] != REVISION and stored.missing(wanted):
-        raise DatasetError(
-            f"{name} was built by revision {stored.recipe['revision']} of the simulator, so it cannot be extended: "
-            f"pass episodes={stored.episodes(split)} or fewer, or delete {root} to build it afresh"
-        )
-    worker_pool = plan_pool(config, sum(wanted.values()))
-    blank = blank_manifest(task, worker_pool.knobs, config.seed, worker_pool.backend)
-    size = estimated_bytes(config, stored or blank)
+    built = stored.episodes(split) if stored else 0
+    plan = plan_generation(config, stored, f"pass episodes={built} or fewer, or delete that folder to build it afresh")
+    plan.manifest.visual = task.visual  # a visual dataset stays one even if its images come later
+    size = plan.estimated_bytes
     if shortage := disk_shortage(root, size, "ask for the first N with episodes=N, or set HF_HOME to a larger disk"):
         with contextlib.suppress(OSError):
             root.rmdir()  # if nothing was ever built, the next call asks the Hub again
         raise DatasetError(f"{name} is not on the Hub and cannot be built: {shortage}")
-    rank, ranks = launch_rank()
-    seconds = estimated_seconds(config, stored or blank, worker_pool.workers * ranks, worker_pool.device != "cpu")
-    if rank == 0:
+    if launch_rank()[0] == 0:
         print(
             f"{name} is not available from the Hub, so building {episodes:,} {split} episodes in {root}: "
-            f"about {_duration(seconds)} and {size / 1e9:,.2f} GB",
+            f"about {_duration(plan.estimated_seconds)} and {size / 1e9:,.2f} GB",
             file=sys.stderr,
         )
-    if not stored:
-        Writer(root, blank, dict.fromkeys(SPLITS, 0))  # a visual dataset stays one even if its images come later
-    generate_dataset(config)
+    plan.run()
 
 
 def _duration(seconds: float) -> str:
+    """Return a time in the largest unit of which it has at least two."""
     if seconds < 120:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"

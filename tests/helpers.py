@@ -1,3 +1,5 @@
+"""What the tests share: making small datasets, comparing them, and running commands."""
+
 import os
 import subprocess
 import sys
@@ -7,13 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from ocbench_data import GenerationConfig, Knobs, generate_dataset, load_dataset
-from ocbench_data.generate.job import plan_pool
-from ocbench_data.generate.pool import EpisodeRequest
+from ocbench_data.generate.pool import EpisodeRequest, plan_pool
 from ocbench_data.outcome import Outcome
 from ocbench_data.store.episode import Episode
 from ocbench_data.store.export import update_metadata
-from ocbench_data.store.manifest import Feature, Manifest, TaskInfo
-from ocbench_data.store.parts import STEP_FEATURES
+from ocbench_data.store.manifest import Manifest
+from ocbench_data.store.schema import STEP_FEATURES, Feature, TaskInfo
 from ocbench_data.store.writer import Writer
 
 LITE = "block-lite-single-task1"
@@ -40,14 +41,14 @@ def generate(out, task=LITE, **options):
 
 
 def demonstrate(task, count, **options):
-    """Episodes in memory, in order."""
+    """Return a task's first training episodes, in order, without storing them."""
     worker_pool = plan_pool(config_of(task, **options), count)
     made = dict(worker_pool.run(EpisodeRequest("train", index) for index in range(count)))
     return [made[request] for request in sorted(made)]
 
 
 def numbered_episode(index, length, outcome):
-    """Every number says which episode and step it belongs to."""
+    """Return an episode in which every number says which episode and step it belongs to."""
     steps = 1000 * index + np.arange(length + 1, dtype=np.float32)
     middle = length // 2
     labels = {"success": True, "return": 0.0, "target.block": index}
@@ -64,7 +65,7 @@ def numbered_episode(index, length, outcome):
 
 
 def write_numbered(root, lengths, part_size=3):
-    """A dataset in which every third episode ran out of time."""
+    """Write a dataset of numbered episodes with these lengths, in which every third one ran out of time."""
     features = {"observation.state": Feature("float32", [2], ["a", "b"], final=True), "action": Feature("float32", [7])}
     task = TaskInfo("toy", "Count.", 10, 999, 3, False)
     writer = Writer(

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
+from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
@@ -13,13 +14,15 @@ import pytest
 from helpers import BIN, FIXTURES, LITE, assert_same_episodes, config_of, generate, refusal, run
 
 from ocbench_data import DatasetError, Knobs, UsageError, get_task, load_dataset
+from ocbench_data.cli import gen
 from ocbench_data.generate import recorder
-from ocbench_data.generate.job import plan_pool
+from ocbench_data.generate.parts import make_part
+from ocbench_data.generate.pool import plan_pool
 from ocbench_data.generate.progress import Progress
 from ocbench_data.generate.recipe import blank_manifest
-from ocbench_data.generate.seeds import episode_seed
 from ocbench_data.outcome import Outcome
 from ocbench_data.runtime import machine
+from ocbench_data.seeds import episode_seed
 from ocbench_data.store.export import export
 from ocbench_data.store.integrity import verify
 from ocbench_data.store.manifest import Manifest
@@ -32,20 +35,19 @@ from ocbench_data.generate import sizes
 sizes.LONGEST_PART = 16
 gen.main()
 """
-LONG_RUN = [
-    "--task",
-    LITE,
-    "--backend",
-    "mujoco",
-    "--episodes",
-    "120",
-    "--val-episodes",
-    "4",
-    "--worlds",
-    "2",
-    "--workers",
-    "1",
-]
+UNGUARDED = """
+import contextlib, functools, multiprocessing
+from ocbench_data.runtime.workers import start_workers
+def work():
+    with contextlib.ExitStack() as stack:
+        print(start_workers(stack, functools.partial(functools.partial, abs), 1, apart=True)[0](-3), flush=True)
+print("started", flush=True)
+work()
+daemon = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+daemon.start()
+daemon.join()
+"""
+LONG_RUN = f"--task {LITE} --backend mujoco --episodes 120 --val-episodes 4 --worlds 2 --workers 1".split()
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +58,7 @@ def script(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def unbroken(script):
+def uninterrupted(script):
     run("python", script, *LONG_RUN, "--out", script.parent / "data")
     return script.parent / "data"
 
@@ -76,9 +78,9 @@ def wait_for_progress(process, root):
         time.sleep(0.01)
 
 
-def assert_identical(root, unbroken):
+def assert_identical(root, uninterrupted):
     verify(root)
-    assert Manifest.load(root) == Manifest.load(unbroken)
+    assert Manifest.load(root) == Manifest.load(uninterrupted)
 
 
 @pytest.mark.parametrize("task", [LITE, "chamber-lite-easy-task2"])
@@ -86,6 +88,32 @@ def test_an_episode_does_not_depend_on_how_it_was_made(task, tmp_path):
     generate(tmp_path / "a", task, episodes=4, worlds=1)
     generate(tmp_path / "b", task, episodes=7, workers=2, worlds=3)
     assert_same_episodes(tmp_path / "a", tmp_path / "b", count=4)
+
+
+def test_parts_made_one_by_one_from_the_recipe_give_the_same_dataset(blocks, tmp_path):
+    stored = Manifest.load(blocks)
+    writer = Writer(tmp_path, replace(stored, parts=[], planned={}), {"train": 5, "val": 0})
+    for episodes in (range(3, 5), range(3)):
+        folder = writer.part_folder("train", episodes.start)
+        writer.write_receipt(folder, make_part(stored, "train", episodes, folder, workers=1))
+    assert writer.commit()
+    assert_same_episodes(tmp_path, blocks, count=5)
+
+
+def test_a_script_needs_no_main_guard_and_a_daemon_can_have_workers(tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED)
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/psutil.py").write_text("raise SystemExit('imported from the current folder')")
+    done = run("python", tmp_path / "script.py", cwd=tmp_path / "elsewhere")
+    assert done.stdout.split() == ["started", "3", "3"] and not done.stderr
+
+
+def test_help_explains_each_default_and_a_mistyped_flag_is_named(capsys):
+    for arguments in (["--help"], ["--task", LITE, "--episodes", "many"]):
+        with pytest.raises(SystemExit):
+            gen.main(arguments)
+    printed = capsys.readouterr()
+    assert "(default: 0)" in printed.out and "None" not in printed.out and "--episodes" in printed.err
 
 
 def test_seeds_and_splits_give_other_episodes(blocks, tmp_path):
@@ -121,29 +149,29 @@ def test_a_dataset_of_an_earlier_revision_is_accepted_whole_but_not_extended(tmp
 
 
 def test_invalid_episodes_are_redrawn_and_counted(tmp_path, monkeypatch):
-    cut, doomed = recorder.Recorder._cut, episode_seed(0, "train", 1)
+    cut, invalid_seed = recorder.Recorder._finish_episode, episode_seed(0, "train", 1)
     monkeypatch.setattr(
         recorder.Recorder,
-        "_cut",
-        lambda self, w, seed, end: cut(self, w, seed, Outcome.BROKEN if seed == doomed else end),
+        "_finish_episode",
+        lambda self, w, seed, end: cut(self, w, seed, Outcome.BROKEN if seed == invalid_seed else end),
     )
     episodes = load_dataset(generate(tmp_path, episodes=3)).episodes
     assert episodes["redraws"].tolist() == [0, 1, 0]
     assert episodes["seed"][1] == episode_seed(0, "train", 1, 1)
 
 
-def test_twenty_kills_lose_nothing(script, unbroken, tmp_path):
+def test_twenty_kills_lose_nothing(script, uninterrupted, tmp_path):
     for delay in np.random.default_rng(0).uniform(0, 0.1, 20):
         with launch(BIN / "python", script, *LONG_RUN, "--out", tmp_path) as process:
             wait_for_progress(process, tmp_path)
             time.sleep(delay)
             process.kill()
-        assert_same_episodes(tmp_path, unbroken, count=stored(tmp_path))
+        assert_same_episodes(tmp_path, uninterrupted, count=stored(tmp_path))
     run("python", script, *LONG_RUN, "--out", tmp_path)
-    assert_identical(tmp_path, unbroken)
+    assert_identical(tmp_path, uninterrupted)
 
 
-def test_two_ranks_make_the_same_dataset_even_if_one_is_killed(script, unbroken, tmp_path):
+def test_two_ranks_make_the_same_dataset_even_if_one_is_killed(script, uninterrupted, tmp_path):
     torchrun = [
         "--standalone",
         "--local-addr",
@@ -163,14 +191,14 @@ def test_two_ranks_make_the_same_dataset_even_if_one_is_killed(script, unbroken,
     run("torchrun", *torchrun)
     assert verify(tmp_path)
     for split in ("train", "val"):  # the parts may differ: torchrun stops the other rank, which saves a short one
-        assert_same_episodes(tmp_path, unbroken, split)
+        assert_same_episodes(tmp_path, uninterrupted, split)
 
 
-def test_two_writers_that_want_different_sizes_corrupt_nothing(script, unbroken, tmp_path):
+def test_two_writers_that_want_different_sizes_corrupt_nothing(script, uninterrupted, tmp_path):
     writers = [launch(BIN / "python", script, *LONG_RUN, "--episodes", count, "--out", tmp_path) for count in (17, 30)]
     assert [writer.wait() for writer in writers] == [0, 0]
     assert verify(tmp_path) and stored(tmp_path) == 30
-    assert_same_episodes(tmp_path, unbroken, count=30)
+    assert_same_episodes(tmp_path, uninterrupted, count=30)
 
 
 def test_workers_end_with_their_parent(script, tmp_path):
@@ -325,10 +353,10 @@ def test_workers_keep_to_a_containers_cpu_quota(settings, cores, monkeypatch):
 def test_the_warp_back_end_drops_idle_worlds_without_changing_an_episode(monkeypatch):
     def play():
         warp = recorder.Recorder(get_task(LITE), Knobs(pace=(0.2, 1.5)), 4, backend="warp", device="cpu")
-        harvests = [warp([1, 2, 3, 4])]
-        while harvests[-1].pending:
-            harvests.append(warp([]))
-        return warp.sim.worlds, {episode.seed: episode for harvest in harvests for episode in harvest.episodes}
+        results = [warp([1, 2, 3, 4])]
+        while results[-1].pending:
+            results.append(warp([]))
+        return warp.sim.worlds, {episode.seed: episode for result in results for episode in result.episodes}
 
     monkeypatch.setattr(recorder, "SHRINK_FACTOR", 1.3)
     worlds, shrunk = play()

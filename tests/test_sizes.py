@@ -12,8 +12,9 @@ from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.recipe import blank_manifest
 from ocbench_data.store import arrays
 from ocbench_data.store.export import export
-from ocbench_data.store.manifest import IMAGE_KEYS, Feature, Manifest
+from ocbench_data.store.manifest import Manifest
 from ocbench_data.store.push import FILES_PER_COMMIT
+from ocbench_data.store.schema import IMAGE_KEYS, Feature
 
 IMAGE = Feature("uint8", [224, 224, 3])
 

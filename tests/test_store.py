@@ -17,8 +17,9 @@ from ocbench_data.outcome import Outcome
 from ocbench_data.store import statistics
 from ocbench_data.store.export import export
 from ocbench_data.store.integrity import verify
-from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, Manifest
+from ocbench_data.store.manifest import MANIFEST, Manifest
 from ocbench_data.store.parts import PartWriter
+from ocbench_data.store.schema import IMAGE_KEYS
 
 VERSION_1 = FIXTURES / "dataset-v1"
 
@@ -39,13 +40,15 @@ def read_everything(root):
         _ = demos.episodes, demos.segments, demos.stats, [demos.episode(index) for index in range(len(demos))]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_format_version_opens_whole(version):
     root = FIXTURES / f"dataset-v{version}"
     assert verify(root)
     demos = load_dataset(root)
     episode, expected = demos[0], json.loads((FIXTURES / f"dataset-v{version}.json").read_text())
+    texts = {key: episode.pop(key) for key in list(episode) if isinstance(episode[key], str)}
     assert {key: pytest.approx(float(rows.double().sum())) for key, rows in episode.items()} == expected["sums"]
+    assert texts == expected.get("texts", {})
     assert demos.segments["subtask"].tolist() == expected["subtasks"]
     assert len(load_dataset(root, "val")) == 1
     assert ChunkDataset(demos)[1][IMAGE_KEYS[2]].equal(episode[IMAGE_KEYS[2]][1])
@@ -86,11 +89,11 @@ def test_a_flipped_bit_in_a_served_frame_is_reported(copy):
 
 
 @pytest.mark.parametrize(
-    ("harm", "words"), [(lambda p: p.unlink(), "is missing"), (lambda p: p.write_bytes(b"x"), "has 1 bytes")]
+    ("damage", "words"), [(lambda p: p.unlink(), "is missing"), (lambda p: p.write_bytes(b"x"), "has 1 bytes")]
 )
-def test_a_missing_or_truncated_file_is_named_whenever_it_goes(copy, harm, words):
+def test_a_missing_or_truncated_file_is_named_whenever_it_goes(copy, damage, words):
     opened = load_dataset(copy)
-    harm(copy / "zarr/part-00000.zarr/action/c.0.0")
+    damage(copy / "zarr/part-00000.zarr/action/c.0.0")
     for read in (lambda: load_dataset(copy), lambda: opened[0]):
         with pytest.raises(DatasetError, match=f"action/c.0.0 {words}"):
             read()
@@ -99,7 +102,7 @@ def test_a_missing_or_truncated_file_is_named_whenever_it_goes(copy, harm, words
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format_version": 1', '"format_version": 3', "upgrade"),
+        ('"format_version": 1', '"format_version": 4', "upgrade"),
         ("zarr/part-00000.zarr/action/c.0.0", "zarr/../../secret", "outside"),
         ("zarr/part-00000.zarr/action/c.0.0", "/etc/passwd", "outside"),
         ('"qvel": {', '"../../qvel": {', "outside"),
@@ -190,7 +193,7 @@ def test_any_truncation_or_changed_byte_of_a_manifest_gives_the_same_manifest_or
     (tmp_path / "meta").mkdir()
     places = [*range(40), *range(len(sound) - 90, len(sound)), *rng.integers(len(sound), size=500)]
     changes = [(at, rng.choice([rng.integers(256), rng.integers(48, 58)])) for at in places]  # any byte, or a digit
-    changes += [(sound.index(b"2"), digit) for digit in b"0139"]
+    changes += [(sound.index(b"2"), digit) for digit in b"01349"]
     contents = [sound[:at] + bytes([byte]) + sound[at + 1 :] for at, byte in changes]
     for content in contents + [sound[:length] for length in (0, *rng.integers(len(sound), size=50))]:
         (tmp_path / MANIFEST).write_bytes(content)

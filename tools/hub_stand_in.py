@@ -19,36 +19,50 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 TOKEN = "hf_stand_in"
 Files = dict[str, bytes]
+"""The content of each file of a commit, by path."""
 Answer = tuple[int, Any, dict[str, str]]
+"""An HTTP status, a body (bytes, or else a JSON document) and headers."""
 LARGE_FILE = 20_000
-"""From so many bytes, a file goes through Git LFS, as the Hub's large files do."""
+"""From this many bytes on, a file goes through Git LFS, as the Hub's large files do."""
 
 
 @dataclass
 class Repo:
+    """A dataset repo: its commits by hash, and the commit that each branch and tag names."""
+
     private: bool
     commits: dict[str, Files] = field(default_factory=dict)
     refs: dict[str, str] = field(default_factory=dict)
 
     def commit(self, files: Files) -> str:
+        """Add a commit with these files to `main`, and return its hash."""
         self.refs["main"] = sha = hashlib.sha1(f"{id(self)} {len(self.commits)}".encode()).hexdigest()
         self.commits[sha] = files
         return sha
 
 
 def blob_id(content: bytes) -> str:
+    """Return the hash by which Git knows a file."""
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
 def refusal(status: int, code: str) -> Answer:
+    """Return an error with one of the codes that the client turns into its own exceptions."""
     return status, {"error": code}, {"X-Error-Code": code}
 
 
 def lfs_id(content: bytes) -> str | None:
+    """Return the hash by which Git LFS knows a file, or None if the file is too small for LFS."""
     return hashlib.sha256(content).hexdigest() if len(content) >= LARGE_FILE else None
 
 
 class StandIn(ThreadingHTTPServer):
+    """Serves the Hub's API on a free loopback port, from a background thread.
+
+    A client reaches it with the variables in `environment`. Tests can read `requests` and `uploaded`, and make requests
+    fail by setting `fault` or `late_fault`.
+    """
+
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -69,6 +83,7 @@ class StandIn(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def answer(self, method: str, target: str, body: bytes, token: str) -> Answer:
+        """Log a request, and return its answer or the fault that a test has asked for."""
         path = urlsplit(target).path
         self.requests.append((method, path))
         if fault := self.fault(method, path):
@@ -77,6 +92,7 @@ class StandIn(ThreadingHTTPServer):
         return (status, {"error": "fault"}, {}) if (status := self.late_fault(method, path)) else answer
 
     def _route(self, method: str, path: str, body: bytes, token: str, recursive: bool) -> Answer:
+        """Check a request's token, and carry it out."""
         if method == "PUT":
             self.large_files[hashlib.sha256(body).hexdigest()] = body
             return 200, {}, {}
@@ -110,10 +126,11 @@ class StandIn(ThreadingHTTPServer):
         if (sha := repo.refs.get(revision, revision)) not in repo.commits:
             return refusal(404, "RevisionNotFound")
         if match[2] in ("commit", "tag"):
-            return self._change(repo, method, match[2], revision, body)
-        return self._look(match[1], sha, match[2] or "revision", unquote(match[4] or ""), body, recursive)
+            return self._write(repo, method, match[2], revision, body)
+        return self._read(match[1], sha, match[2] or "revision", unquote(match[4] or ""), body, recursive)
 
-    def _change(self, repo: Repo, method: str, action: str, revision: str, body: bytes) -> Answer:
+    def _write(self, repo: Repo, method: str, action: str, revision: str, body: bytes) -> Answer:
+        """Make a commit, or create or delete a tag."""
         if method == "DELETE":
             del repo.refs[revision]
         elif action == "tag":
@@ -136,7 +153,8 @@ class StandIn(ThreadingHTTPServer):
             return 200, {"commitUrl": f"{self.url}/datasets/x/y/commit/{sha}", "commitOid": sha}, {}
         return 200, {}, {}
 
-    def _look(self, name: str, sha: str, action: str, path: str, body: bytes, recursive: bool) -> Answer:
+    def _read(self, name: str, sha: str, action: str, path: str, body: bytes, recursive: bool) -> Answer:
+        """Answer a request that changes nothing: a listing, a check before an upload, or a download."""
         repo = self.repos[name]
         files = repo.commits[sha]
         folders = {file[:end] for file in files for end, letter in enumerate(file) if letter == "/"}
@@ -179,6 +197,8 @@ class StandIn(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Passes each HTTP request to the stand-in, and sends back its answer."""
+
     server: StandIn
 
     def respond(self) -> None:
@@ -192,7 +212,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (headers | {"Content-Length": str(len(content))}).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(content * (self.command != "HEAD"))
+        self.wfile.write(b"" if self.command == "HEAD" else content)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = respond
 

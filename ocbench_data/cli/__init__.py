@@ -1,1 +1,4 @@
-"""The commands: each parses a typed config and calls the library. Heavy imports come after `--help`."""
+"""The commands. Each parses its flags into a dataclass and calls the library.
+
+They import the heavy modules inside their functions, so that `--help` and mistyped flags are answered at once.
+"""

@@ -1,1 +1,1 @@
-"""Generation: it joins the demonstrators to the store."""
+"""Generating datasets: running the scripted demonstrators in worker processes, and storing what they do."""

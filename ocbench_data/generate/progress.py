@@ -1,58 +1,61 @@
-"""The progress bar of a generation."""
+"""The progress bar of a generation job."""
 
 import sys
-from types import TracebackType
-from typing import Self
 
 from tqdm import tqdm
 
 from ocbench_data.generate.config import GenerationConfig
-from ocbench_data.runtime.machine import launch_rank
+from ocbench_data.runtime.ranks import launch_rank
 from ocbench_data.store.episode import Episode
-from ocbench_data.store.writer import Writer
 from ocbench_data.tasks.registry import get_task
 
 PRIOR_EPISODES = 100
-"""How many episodes the usual length counts for, in the estimate of ours."""
+"""In the estimate of the mean episode length, the task's usual length has the weight of this many episodes."""
+TERMINAL_SECONDS, LOG_SECONDS = 0.5, 10
+"""The time between two updates of the bar, on a terminal and in a log file."""
 
 
 class Progress:
-    """Counts steps, not episodes, so that the time remaining is sound before the first long episode has ended."""
+    """Shows the first rank's progress through its share of the `missing` episodes.
 
-    def __init__(self, config: GenerationConfig, writer: Writer) -> None:
-        missing = writer.manifest.missing(config.wanted)
+    It counts steps rather than episodes, so that the time remaining is sound before the first long episode has ended.
+    """
+
+    def __init__(self, config: GenerationConfig, missing: int) -> None:
         self.rank, ranks = launch_rank()
         self.share = -(-missing // ranks)
         self.usual_length = get_task(config.task).usual_length
-        self.episodes = self.steps = 0
+        self.episodes = 0
+        self.steps = 0
+        """The steps of the finished episodes."""
         self.bar: tqdm | None = None
 
     def simulated(self, steps: int) -> None:
-        if self.bar is None:  # the clock starts once the kernels are ready
+        """Advance the bar by some steps, whether or not their episodes have ended."""
+        if self.bar is None:  # the clock starts at the first report, once the kernels are ready
             self.bar = tqdm(
                 unit=" steps",
                 unit_scale=True,
                 total=self.share * self.usual_length,
                 smoothing=0.02,
                 leave=False,
-                mininterval=0.5 if sys.stderr.isatty() else 10,
+                mininterval=TERMINAL_SECONDS if sys.stderr.isatty() else LOG_SECONDS,
                 maxinterval=60,
                 disable=self.rank != 0,
                 bar_format="{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left, {rate_fmt}{postfix}",
             )
             steps = 0
-        mean = (self.steps + PRIOR_EPISODES * self.usual_length) / (self.episodes + PRIOR_EPISODES)
-        self.bar.total = max(self.steps + (self.share - self.episodes) * mean, self.bar.n + steps)
+        mean_length = (self.steps + PRIOR_EPISODES * self.usual_length) / (self.episodes + PRIOR_EPISODES)
+        self.bar.total = max(self.steps + (self.share - self.episodes) * mean_length, self.bar.n + steps)
         self.bar.set_postfix_str(f"{self.episodes:,} of {self.share:,} episodes", refresh=False)
         self.bar.update(steps)
 
     def finished(self, episode: Episode) -> None:
+        """Count an episode that has ended."""
         self.episodes += 1
         self.steps += len(episode)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def close(self) -> None:
+        """Remove the bar."""
         if self.bar is not None:
             self.bar.close()

@@ -1,22 +1,24 @@
-"""How a job is cut into parts, and what it will cost in disk space and time."""
+"""How a generation job is cut into parts, and what it will cost in disk space and time."""
 
 import itertools
 
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.store.manifest import Manifest
+from ocbench_data.store.schema import CAMERAS
 from ocbench_data.tasks.registry import Task, get_task
 
 SHORTEST_PART, LONGEST_PART = 3000, 50_000
-"""Simulated seconds. A part has about 30 files however small it is, and a kill loses the part that is being made."""
+"""The limits on a part's length, in simulated seconds. A part has about 30 files however small it is, and a kill loses
+the part that is being made."""
 USUAL_PARTS = 8
-"""A split is cut into so many parts if those limits allow, so that its first episodes can be used early."""
+"""A split is cut into this many parts if those limits allow, so that its first episodes can be used early."""
 
 FULL_STEP_BYTES, LITE_STEP_BYTES = 175, 205
-"""On disk. They vary little between tasks, because objects at rest compress to nearly nothing."""
+"""The disk space of a step without images. It varies little between tasks, since objects at rest compress well."""
 CORE_SPEED, CORE_IMAGES = 350, 200
 """Simulated seconds, and images of 224 x 224, that one core makes in a second."""
-GPU_STEPS, GPU_IMAGES = 200_000, 2000
-"""Full-rate steps and images that a GPU is taken to make in a second. The first is the paper's; neither is measured."""
+GPU_SPEED, GPU_IMAGES = 200_000 / 50, 2000
+"""The same for a GPU. The speed is the paper's 200,000 steps at 50 Hz, and neither figure is measured here."""
 
 
 def part_ends(task: Task, episodes: range, ranks: int) -> list[int]:
@@ -48,7 +50,7 @@ def estimated_bytes(config: GenerationConfig, stored: Manifest) -> float:
 
 
 def estimated_seconds(config: GenerationConfig, stored: Manifest, workers: int, on_gpu: bool) -> float:
-    """Return about how long so many workers, on all ranks, take to add to `stored` what a config asks for."""
+    """Return about how long the `workers` of all ranks take to add to `stored` what a config asks for."""
     task, (simulated, drawn) = get_task(config.task), _missing_steps(config, stored)
-    speed, image_rate = (GPU_STEPS / 50, GPU_IMAGES) if on_gpu else (CORE_SPEED, CORE_IMAGES)
-    return (simulated / task.fps / speed + 3 * drawn / task.chunk_length / image_rate) / workers
+    speed, image_rate = (GPU_SPEED, GPU_IMAGES) if on_gpu else (CORE_SPEED, CORE_IMAGES)
+    return (simulated / task.fps / speed + len(CAMERAS) * drawn / task.chunk_length / image_rate) / workers

@@ -1,56 +1,64 @@
-"""What the worlds write down as they play, and the queue from which they take their next episode.
+"""The buffer on the simulation's device in which worlds record their steps, and the queue of their next seeds.
 
-At every step each world writes one row: its state, its action, and the reward and status that the last
-action led to. A world whose episode has just ended writes its final state, and takes the next seed.
+At every step each world writes one row: its state, its action, and the reward and status that the previous action led
+to. A world whose episode has just ended writes its final state, and starts the episode of the next seed in the queue.
+The host therefore has to look only once every `BUFFER_STEPS` steps.
 """
 
 import warp as wp
 
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.state import State
-from ocbench_data.tasks.family import Setup
+from ocbench_data.tasks.family import TaskParams
 from ocbench_data.tasks.simulation import StepIO
 
 BUFFER_STEPS = 32
+PENDING_PER_WORLD = 2
+"""The queue holds this many seeds for each world."""
 
 
 @wp.struct
 class StepBuffer:
-    rows: wp.array3d[float]  # (world, step, column): the arrays of `column_names`, then the reward
-    status: wp.array2d[int]
-    seeds: wp.array2d[wp.uint64]
-    cursor: wp.array[int]  # per world
-    queue: wp.array[wp.uint64]
-    queued: wp.array[int]  # how many seeds the queue holds, and how many were asked of it
+    """The last `BUFFER_STEPS` steps of every world."""
+
+    rows: wp.array3d[float]  # (worlds, steps, columns): the arrays of `column_names` side by side, then the reward
+    status: wp.array2d[int]  # (worlds, steps): the Outcome at each row; a row whose status is IDLE holds nothing
+    seeds: wp.array2d[wp.uint64]  # (worlds, steps): the seed of the episode that each row belongs to
+    cursor: wp.array[int]  # (worlds,): the step that is written next
+    queue: wp.array[wp.uint64]  # (PENDING_PER_WORLD * worlds,): the seeds of the episodes to start next
+    queue_counts: wp.array[int]  # (2,): how many seeds the queue holds, and how many the worlds have asked for
 
 
-def blank_tape(worlds: int, columns: int) -> StepBuffer:
-    """On the current device."""
-    tape = StepBuffer()
-    tape.rows = wp.zeros((worlds, BUFFER_STEPS, columns))
-    tape.status = wp.zeros((worlds, BUFFER_STEPS), dtype=int)
-    tape.seeds = wp.zeros((worlds, BUFFER_STEPS), dtype=wp.uint64)
-    tape.cursor, tape.queued = wp.zeros(worlds, dtype=int), wp.zeros(2, dtype=int)
-    tape.queue = wp.zeros(2 * worlds, dtype=wp.uint64)
-    return tape
+def empty_step_buffer(worlds: int, columns: int) -> StepBuffer:
+    """Allocate a buffer on Warp's current device."""
+    buffer = StepBuffer()
+    buffer.rows = wp.zeros((worlds, BUFFER_STEPS, columns))
+    buffer.status = wp.zeros((worlds, BUFFER_STEPS), dtype=int)
+    buffer.seeds = wp.zeros((worlds, BUFFER_STEPS), dtype=wp.uint64)
+    buffer.cursor = wp.zeros(worlds, dtype=int)
+    buffer.queue = wp.zeros(PENDING_PER_WORLD * worlds, dtype=wp.uint64)
+    buffer.queue_counts = wp.zeros(2, dtype=int)
+    return buffer
 
 
 @wp.func
 def append(row: wp.array[float], first: int, values: wp.array[float]) -> int:
+    """Copy values into a row from column `first` on, and return the next free column."""
     for i in range(values.shape[0]):
         row[first + i] = values[i]
     return first + values.shape[0]
 
 
 @wp.kernel(enable_backward=False)
-def record(setup: Setup, state: State, io: StepIO, tape: StepBuffer) -> None:
+def record(params: TaskParams, state: State, io: StepIO, buffer: StepBuffer) -> None:
+    """Write each world's row for this step, and give a world that has no running episode the next seed."""
     w = wp.tid()
-    t = tape.cursor[w]
-    tape.cursor[w] = (t + 1) % tape.status.shape[1]
-    tape.status[w, t] = state.status[w]
-    tape.seeds[w, t] = state.seed[w]
+    step = buffer.cursor[w]
+    buffer.cursor[w] = (step + 1) % buffer.status.shape[1]
+    buffer.status[w, step] = state.status[w]
+    buffer.seeds[w, step] = state.seed[w]
     if state.status[w] != Outcome.IDLE:
-        row = tape.rows[w, t]
+        row = buffer.rows[w, step]
         end = append(row, 0, io.observation[w])
         end = append(row, end, io.action[w])
         end = append(row, end, state.qpos[w])
@@ -61,7 +69,7 @@ def record(setup: Setup, state: State, io: StepIO, tape: StepBuffer) -> None:
         row[end] = io.reward[w]
     if state.status[w] != Outcome.RUNNING:
         state.status[w] = Outcome.IDLE
-        request = wp.atomic_add(tape.queued, 1, 1)
-        if request < tape.queued[0]:
-            state.seed[w] = tape.queue[request]
+        position = wp.atomic_add(buffer.queue_counts, 1, 1)
+        if position < buffer.queue_counts[0]:
+            state.seed[w] = buffer.queue[position]
             io.restart[w] = True

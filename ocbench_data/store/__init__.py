@@ -1,4 +1,4 @@
-"""The format: writer, reader, statistics, Hub, export and import. Nothing here imports a simulator."""
+"""The dataset format: reading, writing, checking and publishing datasets. Nothing here imports a simulator."""
 
 import os
 

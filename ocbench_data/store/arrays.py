@@ -1,11 +1,13 @@
 """Writing Zarr v3 arrays a few rows at a time.
 
-The shards are encoded here with numcodecs, because the zarr library needs a whole shard in memory and passes all
-writes through one thread. Any Zarr reader opens the result.
+An array is cut into chunks, which are compressed separately. A shard is a file that holds many chunks and ends with
+an index of them. The shards are encoded here with numcodecs, because the zarr library needs a whole shard in memory
+and passes all writes through one thread. Any Zarr reader opens the result.
 """
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +15,36 @@ import google_crc32c
 import numpy as np
 from numcodecs import blosc
 
+from ocbench_data.store.checksums import Checksum
 from ocbench_data.store.files import atomic_file
-from ocbench_data.store.manifest import Checksum, Feature
+from ocbench_data.store.schema import Feature
 
 blosc.use_threads = False  # Blosc's own threads would order a chunk's blocks differently from run to run
 
-CHUNK_ROWS = 4096
-"""Rows in a chunk of numbers. Images go one to a chunk."""
+CHUNK_ROWS, MAX_CHUNK_BYTES = 4096, 2**24
+"""The rows in a chunk of numbers, and the size before compression that a chunk of very wide rows is limited to."""
+SHARD_FRAMES, MAX_SHARD_BYTES = 4096, 4096 * 224 * 224 * 3
+"""The frames in a shard of pictures, and the size before compression that a shard of large pictures is limited to.
+
+That keeps the largest datasets within the Hub's limit on files, and a shard within minutes of drawing.
+"""
 BLOCK_BYTES = 2**19
-"""Blosc compresses a chunk in blocks of this size. With its default, which is smaller, it is slower and worse."""
-INDEX_ENTRY, CRC = 16, 4
-"""Bytes. A shard ends with an (offset, length) for each chunk. That index and each chunk end with a CRC-32C."""
+"""Blosc compresses a chunk in blocks of this size. Its default is smaller, which is slower and compresses less."""
+NUMBER_LEVEL, FRAME_LEVEL = 1, 3
+"""Zstandard's compression levels."""
+INDEX_ENTRY_BYTES, CRC_BYTES = 16, 4
+"""A shard's index has an (offset, length) entry for each chunk. The index and each chunk end with a CRC-32C."""
+ABSENT_CHUNK = 2**64 - 1
+"""The offset and length by which Zarr marks a chunk that a shard does not have."""
 
 
 def frames_per_shard(feature: Feature) -> int:
-    """Return how many images go in a file: 4,096 up to 224 x 224, and fewer of a larger size.
+    """Return how many pictures go in one file."""
+    return max(1, min(SHARD_FRAMES, MAX_SHARD_BYTES // feature.row_bytes))
 
-    That keeps the largest datasets within the Hub's limit on files, and a shard within minutes of drawing.
-    """
-    return min(4096, 4096 * 224**2 * 3 // feature.row_bytes) or 1
+
+def _rows_per_chunk(feature: Feature) -> int:
+    return 1 if feature.is_frame else max(1, min(CHUNK_ROWS, MAX_CHUNK_BYTES // feature.row_bytes))
 
 
 def shard_name(feature: Feature, shard: int) -> str:
@@ -45,18 +58,24 @@ def write_group(folder: Path) -> None:
 
 
 def write_array_metadata(folder: Path, feature: Feature, rows: int) -> None:
-    """Describe an array of so many rows, whose shards are in `folder`."""
-    is_image = feature.group == "images"
-    chunk = 1 if is_image else min(CHUNK_ROWS, rows)
-    shard = min(frames_per_shard(feature), rows) if is_image else -(-rows // chunk) * chunk
+    """Write the `zarr.json` of an array that has `rows` rows, and whose shards are in `folder`."""
     dtype = np.dtype(feature.dtype)
+    chunk_rows = min(_rows_per_chunk(feature), rows)
+    shard_rows = min(frames_per_shard(feature), rows) if feature.is_frame else -(-rows // chunk_rows) * chunk_rows
+    compression = {
+        "cname": "zstd",
+        "typesize": dtype.itemsize,
+        "blocksize": BLOCK_BYTES,
+        "clevel": FRAME_LEVEL if feature.is_frame else NUMBER_LEVEL,
+        "shuffle": "noshuffle" if feature.is_frame and dtype.itemsize == 1 else "shuffle",
+    }
     little_endian = {"name": "bytes", "configuration": {"endian": "little"}}
-    compression = {"cname": "zstd", "typesize": dtype.itemsize, "blocksize": BLOCK_BYTES}
-    compression |= {"clevel": 3, "shuffle": "noshuffle"} if is_image else {"clevel": 1, "shuffle": "shuffle"}
-    transpose = [{"name": "transpose", "configuration": {"order": [1, 0]}}] if len(feature.shape) == 1 else []
+    codecs: list[Any] = [little_endian, {"name": "blosc", "configuration": compression}, {"name": "crc32c"}]
+    if feature.shape and not feature.is_frame:
+        codecs.insert(0, {"name": "transpose", "configuration": {"order": list(range(len(feature.shape), -1, -1))}})
     sharding = {
-        "chunk_shape": [chunk, *feature.shape],
-        "codecs": [*transpose, little_endian, {"name": "blosc", "configuration": compression}, {"name": "crc32c"}],
+        "chunk_shape": [chunk_rows, *feature.shape],
+        "codecs": codecs,
         "index_codecs": [little_endian, {"name": "crc32c"}],
         "index_location": "end",
     }
@@ -65,7 +84,7 @@ def write_array_metadata(folder: Path, feature: Feature, rows: int) -> None:
         "node_type": "array",
         "shape": [rows, *feature.shape],
         "data_type": dtype.name,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [shard, *feature.shape]}},
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [shard_rows, *feature.shape]}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         "fill_value": {"f": "NaN", "b": False}.get(dtype.kind, 0),  # what zarr reads where a shard is missing
         "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
@@ -79,30 +98,34 @@ def _write_json(folder: Path, document: dict[str, Any]) -> None:
 
 
 def _with_crc(payload: bytes) -> bytes:
-    return payload + google_crc32c.value(payload).to_bytes(CRC, "little")
+    return payload + google_crc32c.value(payload).to_bytes(CRC_BYTES, "little")
 
 
-def encode_image(image: np.ndarray, level: int = 3) -> bytes:
-    """Return the chunk that stores an (H, W, 3) image. Threads can call this in parallel."""
-    return _with_crc(blosc.compress(np.ascontiguousarray(image), b"zstd", level, blosc.NOSHUFFLE, BLOCK_BYTES))
+def encode_image(image: np.ndarray, level: int = FRAME_LEVEL) -> bytes:
+    """Return the chunk that stores one image, depth map or segmentation. Threads can call this in parallel."""
+    shuffle = blosc.NOSHUFFLE if image.itemsize == 1 else blosc.SHUFFLE
+    return _with_crc(blosc.compress(np.ascontiguousarray(image), b"zstd", level, shuffle, BLOCK_BYTES))
 
 
 class ShardWriter:
-    """Appends encoded chunks to a shard's file. It keeps the file closed between calls, so many can be under way."""
+    """Appends encoded chunks to a new shard. The file is closed between calls, so that many can be under way."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")
-        self.path, self.lengths, self._hash = path, list[int](), hashlib.sha256()
+        self.path = path
+        self._lengths: list[int] = []
+        self._hash = hashlib.sha256()
 
     def append(self, chunk: bytes) -> None:
+        """Write the next chunk."""
         self._write(chunk)
-        self.lengths.append(len(chunk))
+        self._lengths.append(len(chunk))
 
     def finish(self, slots: int | None = None) -> Checksum:
-        """Write the index, for `slots` chunks or just those appended, and return the file's checksum."""
-        lengths = np.array(self.lengths, "<u8")
-        index = np.full((slots or len(lengths), 2), 2**64 - 1, "<u8")  # the marker of a chunk that is absent
+        """Write the index, with `slots` entries or one for each appended chunk, and return the file's checksum."""
+        lengths = np.array(self._lengths, "<u8")
+        index = np.full((slots or len(lengths), 2), ABSENT_CHUNK, "<u8")
         index[: len(lengths)] = np.stack([lengths.cumsum() - lengths, lengths], axis=1)
         self._write(_with_crc(index.tobytes()))
         return Checksum(self.path.stat().st_size, self._hash.hexdigest())
@@ -113,73 +136,76 @@ class ShardWriter:
             file.write(content)
 
 
+def _index_slots(feature: Feature, shard: int) -> int | None:
+    """Return the entries in the index of a shard of pictures. An array's only shard is just as long as the array."""
+    return frames_per_shard(feature) if shard else None
+
+
 def write_image_shard(folder: Path, feature: Feature, shard: int, chunks: list[bytes]) -> None:
-    """Write one shard of encoded images, so that the file is either whole or absent."""
+    """Write one shard of encoded pictures, so that the file is either whole or absent."""
     with atomic_file(folder / shard_name(feature, shard)) as draft:
         writer = ShardWriter(draft)
         for chunk in chunks:
             writer.append(chunk)
-        writer.finish(frames_per_shard(feature) if shard else None)  # an array's only shard is as long as the array
+        writer.finish(_index_slots(feature, shard))
 
 
-class ImageArrayWriter:
-    """Writes an array of images in order, holding at most one compressed shard in memory."""
+class FrameArrayWriter:
+    """Writes an array of pictures in order, one to a chunk, holding none in memory."""
 
     def __init__(self, folder: Path, feature: Feature) -> None:
         self.folder, self.feature, self.rows = folder, feature, 0
-        self._chunks: list[bytes] = []
+        self._shards: list[ShardWriter] = []
 
-    def append(self, images: np.ndarray) -> None:
-        for image in images:
-            self._chunks.append(encode_image(image))
+    def append(self, frames: Iterable[np.ndarray | bytes]) -> None:
+        """Add pictures, each an array of the feature's type or what `encode_image` has made of one."""
+        for frame in frames:
+            if self.rows % frames_per_shard(self.feature) == 0:
+                self._shards.append(ShardWriter(self.folder / shard_name(self.feature, len(self._shards))))
+            self._shards[-1].append(frame if isinstance(frame, bytes) else encode_image(frame))
             self.rows += 1
-            if len(self._chunks) == frames_per_shard(self.feature):
-                self._write_shard()
 
     def finish(self) -> dict[Path, Checksum]:
-        """Complete the array. Returns no checksums, which leaves them to be read from the files."""
-        if self._chunks:
-            self._write_shard()
+        """Complete the array, and return the checksums of its shards."""
         write_array_metadata(self.folder, self.feature, self.rows)
-        return {}
-
-    def _write_shard(self) -> None:
-        write_image_shard(self.folder, self.feature, (self.rows - 1) // frames_per_shard(self.feature), self._chunks)
-        self._chunks = []
+        return {shard.path: shard.finish(_index_slots(self.feature, i)) for i, shard in enumerate(self._shards)}
 
 
 class NumberArrayWriter:
-    """Writes an array of scalars or vectors as one shard, holding one chunk in memory.
+    """Writes an array of numbers as one shard, holding one chunk in memory.
 
-    A chunk is stored transposed, so that each entry's values lie together and compress well.
+    A chunk is stored transposed, so that the successive values of each entry lie together and compress well.
     """
 
     def __init__(self, folder: Path, feature: Feature) -> None:
         self.folder, self.feature, self.rows = folder, feature, 0
         self._shard = ShardWriter(folder / shard_name(feature, 0))
-        self._chunk = np.zeros((*feature.shape, CHUNK_ROWS), feature.dtype)
+        self._chunk_rows = _rows_per_chunk(feature)
+        self._chunk = np.zeros((*reversed(feature.shape), self._chunk_rows), feature.dtype)
 
     def append(self, rows: np.ndarray) -> None:
+        """Add an array of shape (rows, *feature.shape)."""
         while len(rows):
-            start = self.rows % CHUNK_ROWS
-            taken, rows = rows[: CHUNK_ROWS - start], rows[CHUNK_ROWS - start :]
+            start = self.rows % self._chunk_rows
+            taken, rows = rows[: self._chunk_rows - start], rows[self._chunk_rows - start :]
             self._chunk[..., start : start + len(taken)] = taken.T
             self.rows += len(taken)
-            if self.rows % CHUNK_ROWS == 0:
+            if self.rows % self._chunk_rows == 0:
                 self._encode(self._chunk)
 
     def finish(self) -> dict[Path, Checksum]:
         """Complete the array, and return the checksum of its shard."""
-        if filled := self.rows % CHUNK_ROWS:
+        if filled := self.rows % self._chunk_rows:
+            # The last chunk is padded with zeros, unless it is the only one, which is just as long as the array.
             self._chunk[..., filled:] = 0
             self._encode(np.ascontiguousarray(self._chunk[..., : self.rows]))
         write_array_metadata(self.folder, self.feature, self.rows)
         return {self._shard.path: self._shard.finish()}
 
     def _encode(self, chunk: np.ndarray) -> None:
-        self._shard.append(_with_crc(blosc.compress(chunk, b"zstd", 1, blosc.SHUFFLE, BLOCK_BYTES)))
+        self._shard.append(_with_crc(blosc.compress(chunk, b"zstd", NUMBER_LEVEL, blosc.SHUFFLE, BLOCK_BYTES)))
 
 
-def array_writer(folder: Path, feature: Feature) -> ImageArrayWriter | NumberArrayWriter:
+def array_writer(folder: Path, feature: Feature) -> FrameArrayWriter | NumberArrayWriter:
     """Return a writer with `append(rows)` and `finish()` for a new array in `folder`."""
-    return (ImageArrayWriter if feature.group == "images" else NumberArrayWriter)(folder, feature)
+    return (FrameArrayWriter if feature.is_frame else NumberArrayWriter)(folder, feature)

@@ -1,7 +1,7 @@
 """Updating the generated parts of a card while keeping everything that a person has written in it.
 
 A comment at the top of the text records a hash of each generated paragraph. A paragraph that still has its hash is
-ours to replace. Any other is the user's, and stays where it is.
+replaced when the dataset changes. Any other is the user's, and stays where it is.
 """
 
 import re
@@ -12,10 +12,11 @@ from typing import Any
 import yaml
 
 from ocbench_data.errors import DatasetError
-from ocbench_data.store.manifest import json_digest
+from ocbench_data.store.checksums import json_digest
 
 RECORD = "<!-- Edits to this card are kept. ocbench-data updates only the paragraphs that still have these hashes:"
 OUR_CONFIGS = ("steps", "episodes", "segments")
+"""The tables that we list in the header, each of which `datasets` calls a config."""
 VERSION_1_PARAGRAPHS = {
     "figures": r"\| split \| episodes \|.*(\n\| (---|train|val) \|.*)+",
     "code": r"```python\nfrom ocbench_data import .*|chunks = ChunkDataset\(load_dataset\(\S+\n```",
@@ -33,6 +34,7 @@ class Card:
     header: str = ""
     """The header as typed, with its comments."""
     paragraphs: list[str] = field(default_factory=list)
+    """The text after the header, cut at blank lines."""
     record: dict[str, str] = field(default_factory=dict)
     """The hash of each generated paragraph, by its name."""
 
@@ -79,20 +81,26 @@ def updated_card(old: Card, header: dict[str, Any], generated: dict[str, str]) -
             slots.append((None, text))
         elif name in record and name not in dict(slots):
             slots.append((name, generated[name]))
-    position = 0
+    position = 0  # each missing paragraph goes after the generated one that precedes it
     for name in record:
         names = [known for known, _ in slots]
         if name in names:
             position = names.index(name) + 1
-        elif old.record.get(name) != record[name]:  # otherwise the user has reworded or removed it, and it is no staler
+        elif old.record.get(name) != record[name]:  # if it is unchanged, the user has reworded or removed it on purpose
             slots.insert(position, (name, generated[name]))
             position += 1
+    return Card(_updated_header(old, header), [text for _, text in slots], record)
 
+
+def _updated_header(old: Card, header: dict[str, Any]) -> str:
+    """Return the text of a card's header with our configs replaced, and the user's fields and comments kept."""
+    added = {key: value for key, value in header.items() if key not in old.fields}
+    if "configs" not in header:  # a model's card has none
+        return old.header + (yaml.safe_dump(added, sort_keys=False) if added else "")
     theirs = [config for config in old.fields.get("configs", []) if config.get("config_name") not in OUR_CONFIGS]
     kept = re.sub(r"^configs:.*\n(?:[ -].*\n|\n)*", "", old.header, flags=re.MULTILINE)
-    added = {key: value for key, value in header.items() if key not in old.fields}
     added["configs"] = header["configs"] + theirs
-    return Card(kept + yaml.safe_dump(added, sort_keys=False), [text for _, text in slots], record)
+    return kept + yaml.safe_dump(added, sort_keys=False)
 
 
 def with_additions(card: Card, other: Card) -> Card:
@@ -102,6 +110,22 @@ def with_additions(card: Card, other: Card) -> Card:
     paragraphs = [text for text in other.paragraphs if not _name_of(text, other) and _hash(text) not in present]
     header = (yaml.safe_dump(fields, sort_keys=False, allow_unicode=True) if fields else "") + card.header
     return Card(header, card.paragraphs + paragraphs, card.record)
+
+
+def escaped(value: object) -> str:
+    """Return a value as text on one line, with the characters that Markdown or HTML would act on escaped."""
+    return re.sub(r"([\\`*_\[\]<>|#&!])", r"\\\1", " ".join(str(value).split()))
+
+
+def markdown_table(rows: list[list[str]]) -> str:
+    """Return a Markdown table whose header is the first row."""
+    header, *body = ([escaped(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body))
+
+
+def code_block(language: str, *lines: str) -> str:
+    """Return a Markdown block of code."""
+    return "\n".join([f"```{language}", *(" ".join(line.split()) for line in lines), "```"])
 
 
 def _hash(paragraph: str) -> str:

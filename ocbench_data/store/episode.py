@@ -1,4 +1,4 @@
-"""One whole episode in memory, on its way to a dataset."""
+"""One whole episode in memory, on its way from a simulator or a shard to a dataset."""
 
 import json
 from collections.abc import Mapping
@@ -13,28 +13,49 @@ from ocbench_data.store.files import atomic_file
 
 
 @dataclass(frozen=True, kw_only=True)
-class Episode:
-    """An episode of L steps."""
+class EpisodeLabels:
+    """What a dataset's tables say about an episode."""
+
+    outcome: Outcome | None = None
+    """How it ended, or None if that is unknown."""
+    seed: int | None = None
+    """The seed with which an environment starts this episode."""
+    pace: float | None = None
+    """The demonstrator's time scale [s]. Larger is slower."""
+    mistake_probability: float | None = None
+    """The demonstrator's chance of choosing a wrong subtask."""
+    redraws: int = 0
+    """How many attempts before this one were discarded as unhealthy or broken."""
+    segments: list[dict[str, object]] = field(default_factory=list)
+    """A row of the segments table for each subtask, without its `episode_index` and `segment_index`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Episode(EpisodeLabels):
+    """A demonstration of L steps."""
 
     states: dict[str, np.ndarray]
     """Per key, L + 1 rows: what was true before each action, then at the end.
     Imported arrays may have a row only every few steps, or lack the last."""
     action: np.ndarray
+    """Shape (L, action size)."""
     reward: np.ndarray
+    """Shape (L,). The reward that followed each action."""
     outcome: Outcome
-    seed: int | None = None
-    pace: float | None = None
-    mistake_probability: float | None = None
-    redraws: int = 0
-    """How many draws before this one were thrown away as unhealthy or broken."""
-    segments: list[dict[str, object]] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.action)
 
 
+def ending_flags(length: int, outcome: Outcome | None) -> dict[str, np.ndarray]:
+    """Return the (length,) arrays `next.done` and `next.truncated` of an episode that ended with `outcome`."""
+    done = np.zeros(length, bool)
+    done[-1] = True
+    return {"next.done": done, "next.truncated": done & (outcome == Outcome.TIMEOUT)}
+
+
 def save_episodes(path: Path, episodes: Mapping[int, Episode]) -> None:
-    """Store episodes, by index, in one `.npz` file. It is for those that an interrupted run has no part for yet."""
+    """Store episodes, by index, in one `.npz` file. An interrupted job keeps those that are in no part yet this way."""
     arrays: dict[str, Any] = {}
     labels = {}
     for index, episode in episodes.items():
@@ -47,7 +68,7 @@ def save_episodes(path: Path, episodes: Mapping[int, Episode]) -> None:
 
 
 def load_episodes(path: Path) -> dict[int, Episode]:
-    """Return what `save_episodes` stored. A file that is missing or damaged gives nothing, so they are made again."""
+    """Return what `save_episodes` stored. A missing or damaged file gives no episodes, so that they are made again."""
     try:
         with np.load(path) as arrays:
             return {int(i): _episode(arrays, i, labels) for i, labels in json.loads(str(arrays["labels"])).items()}

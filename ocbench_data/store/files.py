@@ -11,6 +11,7 @@ from pathlib import Path
 from ocbench_data.errors import UsageError
 
 SYSTEM_FILES = ("lost+found", "Thumbs.db", "desktop.ini", "System Volume Information", "$RECYCLE.BIN")
+"""What a volume or a file browser puts in a folder by itself."""
 
 
 def flush(path: Path, *, uncache: bool = False) -> None:
@@ -41,7 +42,10 @@ def move_into_place(source: Path, target: Path) -> None:
 
 @contextlib.contextmanager
 def atomic_file(target: Path) -> Iterator[Path]:
-    """Give a path to write a file to, which becomes `target` if all goes well. One writer at a time."""
+    """Yield a temporary path to write to. The file replaces `target` if the block ends without an error.
+
+    Only one process may write a given target at a time.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.draft")
     try:
@@ -56,26 +60,32 @@ def atomic_file(target: Path) -> Iterator[Path]:
 
 
 def write_atomically(target: Path, content: bytes) -> None:
+    """Create or replace a file, so that a reader sees either all of the old content or all of the new."""
     with atomic_file(target) as draft:
         draft.write_bytes(content)
 
 
+def is_download(path: Path) -> bool:
+    """Return whether a file or a folder is in the cache of what has been downloaded from the Hub."""
+    return any(folder.name == "snapshots" and folder.parent.name.startswith("datasets--") for folder in path.parents)
+
+
 def download_remedy(path: Path) -> str | None:
     """Return how to replace a damaged file if it is in the Hub's cache, and None if it is anywhere else."""
-    if any(folder.name == "snapshots" and folder.parent.name.startswith("datasets--") for folder in path.parents):
+    if is_download(path):
         return f"delete {path.resolve()} and repeat the command, which downloads that file alone"
     return None
 
 
 def foreign_files(folder: Path) -> list[Path]:
-    """Return what a folder holds, apart from hidden files and what a volume or a file browser adds by itself."""
+    """Return what a folder holds, apart from hidden files and `SYSTEM_FILES`."""
     if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file: give a folder as --out")
+        raise UsageError(f"{folder} is a file: give a folder as the output")
     return [path for path in folder.glob("*") if not path.name.startswith(".") and path.name not in SYSTEM_FILES]
 
 
 def disk_shortage(folder: Path, need: float, remedy: str = "ask for less, or choose another disk") -> str | None:
-    """Return what to tell the user if so many bytes will not fit in a folder, which need not exist yet."""
+    """Return a message if `need` bytes will not fit in a folder, which may not exist yet, or else None."""
     existing = next(filter(Path.exists, (folder, *folder.absolute().parents)))
     if need <= (free := shutil.disk_usage(existing).free):
         return None

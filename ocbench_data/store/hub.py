@@ -10,8 +10,11 @@ from tqdm.contrib.concurrent import thread_map
 from ocbench_data.errors import DatasetError
 from ocbench_data.store.files import disk_shortage
 from ocbench_data.store.hub_requests import hub_errors
-from ocbench_data.store.manifest import MANIFEST, Manifest
+from ocbench_data.store.manifest import MANIFEST, Location, Manifest
 from ocbench_data.store.reader import select_parts
+
+THREADS = 8
+"""How many files are downloaded at once."""
 
 
 def fetch_manifest(repo: str, revision: str | None = None) -> Path:
@@ -52,22 +55,26 @@ def fetch_files(repo: str, root: Path, sizes: Iterable[tuple[str, int]], remedy:
 
     if missing:
         with hub_errors(repo):
-            thread_map(fetch, missing, max_workers=8, desc="downloading", unit="file", leave=False, disable=None)
+            thread_map(fetch, missing, max_workers=THREADS, desc="downloading", unit="file", leave=False, disable=None)
 
 
-def download(repo: str, *, split: str, episodes: int | None, revision: str | None, images: bool) -> Path:
-    """Fetch the parts that hold the first episodes of a split into the Hub's cache, and return the folder."""
+def download(repo: str, *, split: str, episodes: int | None, revision: str | None, images: bool) -> Location:
+    """Fetch the parts that hold the first `episodes` of a split, or all of it, into the Hub's cache.
+
+    With `images=False`, their images and other camera data are left out.
+    """
     root = fetch_manifest(repo, revision)
-    parts = select_parts(Manifest.load(root), split, episodes)
-    files = [part.files if images else part.files_without_images for part in parts]
+    manifest = Manifest.load(root)
+    files = [part.files if images else part.files_without_images for part in select_parts(manifest, split, episodes)]
     sizes = ((name, checksum.size) for some in files for name, checksum in some.items())
     fetch_files(repo, root, sizes, "ask for fewer with episodes=N")
-    return root
+    return Location(root, manifest, "hub")
 
 
-def download_outcomes(repo: str, revision: str | None) -> Path:
-    """Fetch only what a dataset's summary needs, and return the folder."""
+def download_outcomes(repo: str, revision: str | None) -> Location:
+    """Fetch only the manifest and the tables of outcomes, which are all that a dataset's summary needs."""
     root = fetch_manifest(repo, revision)
-    names = [(part.table("outcomes"), part) for part in Manifest.load(root).parts]
-    fetch_files(repo, root, ((name, part.files[name].size) for name, part in names), "free some space")
-    return root
+    manifest = Manifest.load(root)
+    sizes = ((part.table("outcomes"), part.files[part.table("outcomes")].size) for part in manifest.parts)
+    fetch_files(repo, root, sizes, "free some space")
+    return Location(root, manifest, "hub")

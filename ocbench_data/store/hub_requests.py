@@ -1,4 +1,4 @@
-"""Requests to the Hugging Face Hub: trying again after a passing failure, and explaining any other."""
+"""Requests to the Hugging Face Hub: trying again after a temporary failure, and explaining any other."""
 
 import contextlib
 import sys
@@ -15,33 +15,36 @@ Result = TypeVar("Result")
 
 RECONNECT = "connect, unset HF_HUB_OFFLINE if it is set, and repeat the command"
 RETRIES = {408: 8, 412: 8, 429: 14, 500: 8, 502: 8, 503: 8, 504: 8}
-"""How often in a row each status is tried again. 412 means that the repo has changed meanwhile.
+"""How many times in a row a request is tried again after each HTTP status. 412 means that the repo has changed.
 
-The waits double, so they come to four minutes, or for a limit on the rate to over the hour that it can last.
+The waits double, so they come to four minutes, or after a rate limit (429) to more than the hour that one can last.
 """
 LONGEST_BACKOFF = 900
-"""Seconds between two attempts, unless the server asks for more."""
+"""The most seconds between two attempts, unless the server asks for more."""
 
 
 def _http_error(error: BaseException) -> errors.HfHubHTTPError | None:
+    """Return the Hub's answer behind an error, or None if the error is not about one."""
     return next((e for e in (error, error.__cause__) if isinstance(e, errors.HfHubHTTPError)), None)
 
 
 def _is_transport_error(error: BaseException) -> bool:
+    """Return whether an error says that the connection failed."""
     return type(error).__module__.startswith("httpx")  # the client's HTTP library differs between its versions
 
 
 def retrying(request: Callable[[], Result], progress: Callable[[], object] = lambda: None) -> Result:
-    """Call `request` until it succeeds, waiting as the server asks after each passing failure.
+    """Call `request` until it succeeds, waiting as the server asks after each temporary failure.
 
     The count of failures starts again whenever `progress()` has changed.
     """
-    failures, reached = 0, progress()
+    failures, last_progress = 0, progress()
     while True:
         try:
             return request()
         except Exception as error:
-            failures, reached = (failures if progress() == reached else 0) + 1, progress()
+            failures = failures + 1 if progress() == last_progress else 1
+            last_progress = progress()
             wait, limit, cause = min(2.0 ** (failures - 1), LONGEST_BACKOFF), 0, "the connection to the Hub broke"
             if http := _http_error(error):
                 status, headers = http.response.status_code, http.response.headers
@@ -82,6 +85,7 @@ def hub_errors(repo: str) -> Iterator[None]:
 
 
 def _explain(error: errors.HfHubHTTPError) -> str:
+    """Return the cause of an error that the Hub has answered with, and its remedy."""
     status = error.response.status_code
     answer = f"{status}: {' '.join(error.server_message.split())[:300]}" if error.server_message else str(status)
     if isinstance(error, errors.RevisionNotFoundError):

@@ -9,20 +9,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ocbench_data.errors import DatasetError
+from ocbench_data.store.checksums import Checksum
 from ocbench_data.store.files import download_remedy
-from ocbench_data.store.manifest import MANIFEST, Checksum, Manifest, Part
+from ocbench_data.store.manifest import MANIFEST, Manifest, Part
 
 
 def damaged(root: Path, name: str, fault: str) -> DatasetError:
-    """Return the error for a damaged file: its path, what is wrong with it, and the cheapest remedy."""
-    remedy = f"run `{shlex.join(['ocb-info', str(root), '--repair'])}`, which makes only what is damaged again"
+    """Return the error for a damaged file. It gives the path, the `fault`, and the cheapest remedy."""
+    command = shlex.join(["ocb-info", str(root), "--repair"])
+    remedy = f"run `{command}`, which makes damaged files again if they were generated, or restore it from a copy"
     if name == MANIFEST:
         remedy = "restore this one file from a copy, or make the dataset again"
     return DatasetError(f"{root / name} {fault}: {download_remedy(root / name) or remedy}")
 
 
 def check_sizes(root: Path, files: Mapping[str, Checksum]) -> None:
-    """Refuse missing and truncated files. Zarr would read a missing shard as its fill value."""
+    """Refuse missing and truncated files. Zarr would silently read a missing shard as its fill value."""
     for name, checksum in files.items():
         try:
             size = os.stat(f"{root}/{name}").st_size  # noqa: PTH116 (pathlib would triple the time to open a dataset)
@@ -45,9 +47,9 @@ def check_hashes(root: Path, files: Mapping[str, Checksum]) -> None:
             raise damaged(root, name, "has been altered")
 
 
-def verify(root: Path) -> int:
-    """Check the manifest and the hash of every file that it lists. Returns how many files there are."""
-    manifest = Manifest.load(root)
+def verify(root: Path, manifest: Manifest | None = None) -> int:
+    """Check a dataset's manifest and the hash of every file that it lists. Returns how many files there are."""
+    manifest = manifest or Manifest.load(root)
     files = manifest.files | manifest.derived
     check_hashes(root, files)
     for part in manifest.parts:
@@ -67,12 +69,12 @@ def read_checked(root: Path, part: Part, name: str) -> bytes:
 
 
 def read_table(root: Path, part: Part, name: str) -> pa.Table:
-    """Return one of a part's tables: `outcomes`, `segments` or `sketches`."""
+    """Return one of a part's tables, such as `outcomes`, `segments` or `sketches`, after checking its hash."""
     return pq.ParquetFile(pa.BufferReader(read_checked(root, part, part.table(name)))).read(use_threads=False)
 
 
 def read_outcomes(root: Path, parts: Iterable[Part]) -> pa.Table:
-    """Return the rows of some parts' episodes, after checking that the manifest counts them rightly."""
+    """Return the outcomes tables of some parts, joined, after checking that the manifest counts them rightly."""
     tables = []
     for part in parts:
         table = read_table(root, part, "outcomes")

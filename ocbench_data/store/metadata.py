@@ -1,93 +1,93 @@
-"""The files that other tools read: LeRobot v3.0's metadata and the card. All derive from the manifest and the parts."""
+"""Writes the files inside a dataset that other tools read: LeRobot's metadata, and the card for the Hub.
+
+All of them derive from the manifest and the parts, so they can be written again at any time.
+"""
 
 import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
+from ocbench_data.store import lerobot_format as lerobot
 from ocbench_data.store import statistics
 from ocbench_data.store.card import write_card
 from ocbench_data.store.files import write_atomically
-from ocbench_data.store.integrity import read_outcomes, read_table
-from ocbench_data.store.manifest import SPLITS, Checksum, Feature, Manifest
+from ocbench_data.store.integrity import read_table
+from ocbench_data.store.manifest import SPLITS, Checksum, Manifest
+from ocbench_data.store.reader import Reader
 from ocbench_data.store.statistics import Sketch
 
-INFO, STATS, TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
-EPISODES = "meta/episodes/chunk-000/file-000.parquet"
-DERIVED_FILES = (INFO, STATS, TASKS, EPISODES)
-DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-FILES_PER_CHUNK = 1000
-INDEX_FEATURES = {"timestamp": Feature("float32", [])} | {
-    key: Feature("int64", []) for key in ("frame_index", "episode_index", "index", "task_index")
-}
-
-
-def mirrored_features(manifest: Manifest) -> dict[str, Feature]:
-    """LeRobot has one frame rate, so what is recorded less often stays in Zarr, with the privileged state."""
-    return {
-        key: feature
-        for key, feature in manifest.features.items()
-        if key.startswith(("observation.state", "action", "next.")) and feature.interval == 1
-    }
+EPISODES = lerobot.file_path(lerobot.EPISODES_PATH, 0)
+DERIVED_FILES = (lerobot.INFO, lerobot.STATS, lerobot.TASKS, EPISODES)
+"""LeRobot's metadata. Every change to a dataset's parts deletes these files, until `write_metadata` is called."""
 
 
 def mirror_path(position: int) -> str:
-    chunk, file = divmod(position, FILES_PER_CHUNK)
-    return DATA_PATH.format(chunk_index=chunk, file_index=file)
+    """Return the path of the Parquet copy of the part at this position in `Manifest.ordered_parts`."""
+    return lerobot.file_path(lerobot.DATA_PATH, position)
+
+
+def step_readers(root: Path, manifest: Manifest) -> dict[str, lerobot.StepReader]:
+    """Return a reader of LeRobot's columns for each split that has episodes, the training split first."""
+    sentences = lerobot.task_sentences(root, manifest)
+    return {
+        split: lerobot.StepReader(Reader(root, split, images=False, manifest=manifest), sentences)
+        for split in SPLITS
+        if manifest.episodes(split)
+    }
 
 
 def write_metadata(root: Path, manifest: Manifest, repo: str | None = None) -> None:
-    """Write LeRobot's metadata and the card, and save the manifest with the former's checksums.
+    """Write LeRobot's metadata and the card, and save the manifest with the metadata's checksums.
 
-    Call it with the dataset's lock held. The card's examples name `repo` if there is one.
+    Call it with the dataset's lock held.
+
+    Args:
+        root: The dataset's folder.
+        manifest: Its manifest, which must list at least one training episode.
+        repo: The Hub repo that the card's examples load the dataset from. Default: they load a folder.
     """
-    import pandas as pd
-
-    parts = manifest.ordered_parts
-    lengths = read_outcomes(root, parts)["length"].to_numpy()
-    position = np.repeat(np.arange(len(parts)), [part.episodes for part in parts])
-    episodes = pd.DataFrame(
-        {
-            "episode_index": np.arange(len(lengths)),
-            "tasks": [[manifest.task.goal]] * len(lengths),
-            "length": lengths,
-            "data/chunk_index": position // FILES_PER_CHUNK,
-            "data/file_index": position % FILES_PER_CHUNK,
-            "dataset_from_index": lengths.cumsum() - lengths,
-            "dataset_to_index": lengths.cumsum(),
-            "meta/episodes/chunk_index": 0,
-            "meta/episodes/file_index": 0,
-        }
-    )
-    bounds = np.cumsum([0, *map(manifest.episodes, SPLITS)])
-    info = {
-        "codebase_version": "v3.0",
-        "robot_type": "ur5e",
-        "total_episodes": len(lengths),
-        "total_frames": int(lengths.sum()),
-        "total_tasks": 1,
-        "chunks_size": FILES_PER_CHUNK,
-        "data_files_size_in_mb": 100,
-        "video_files_size_in_mb": 200,
-        "fps": manifest.task.fps,
-        "splits": {split: f"{bounds[i]}:{bounds[i + 1]}" for i, split in enumerate(SPLITS) if manifest.episodes(split)},
-        "data_path": DATA_PATH,
-        "video_path": None,
-        "features": {
-            key: {"dtype": feature.dtype, "shape": feature.shape or [1], "names": feature.names}
-            for key, feature in (mirrored_features(manifest) | INDEX_FEATURES).items()
-        },
-    }
+    readers = step_readers(root, manifest)
+    sentences = readers["train"].sentences
     sketches = (Sketch.from_table(read_table(root, part, "sketches")) for part in manifest.parts_of("train"))
-    stats = statistics.merge(sketches).statistics()
     files = {
-        TASKS: pd.DataFrame({"task_index": [0]}, index=pd.Index([manifest.task.goal], name="task")).to_parquet(),
-        EPISODES: episodes.to_parquet(index=False),
-        STATS: json.dumps(stats, indent=1).encode(),
-        INFO: json.dumps(info, indent=1).encode(),
+        lerobot.TASKS: lerobot.tasks_bytes(sentences),
+        EPISODES: lerobot.parquet_bytes(_episodes_table(manifest, list(readers.values()))),
+        lerobot.STATS: json.dumps(statistics.merge(sketches).statistics(), indent=1).encode(),
+        lerobot.INFO: lerobot.info_bytes(
+            manifest.task,
+            lerobot.step_features(manifest),
+            episodes={split: manifest.episodes(split) for split in SPLITS},
+            steps=sum(part.steps for part in manifest.parts),
+            tasks=len(sentences),
+        ),
     }
     write_card(root, manifest, repo)
     manifest.derived = {name: Checksum.of_bytes(content) for name, content in files.items()}
     manifest.save(root)
     for name, content in files.items():  # last, because a command that finds them all has nothing left to do
         write_atomically(root / name, content)
+
+
+def _episodes_table(manifest: Manifest, splits: list[lerobot.StepReader]) -> pa.Table:
+    """Return LeRobot's table with a row per episode, with each one's `success` added if the dataset has outcomes.
+
+    Statistics take a pass over every step, so they are added only once there is a mirror for LeRobot to read.
+    """
+    lengths = np.concatenate([split.reader.lengths for split in splits])
+    parts = manifest.ordered_parts
+    data_files = np.repeat(np.arange(len(parts)), [part.episodes for part in parts])
+    columns = lerobot.episode_index_columns(lengths, data_files)
+    columns |= lerobot.file_columns("meta/episodes", np.zeros_like(lengths))
+    if manifest.has_outcomes:
+        columns["success"] = np.concatenate([split.success for split in splits if split.success is not None])
+    if not manifest.mirror:
+        tasks = [[split.sentences[task]] for split in splits for task in split.episode_tasks]
+        return pa.table(columns | {"tasks": tasks})
+    summaries = pa.concat_tables(
+        pa.table(lerobot.episode_summaries(split.read(start, stop), split.reader.lengths[start:stop], split.sentences))
+        for split in splits
+        for start, stop in split.reader.blocks(0, len(split.reader))
+    )
+    return pa.table(columns | {name: summaries[name] for name in summaries.column_names})

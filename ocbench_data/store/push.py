@@ -17,14 +17,20 @@ from tqdm import tqdm
 from ocbench_data.errors import DatasetError
 from ocbench_data.store.card import CARD, PREVIEW
 from ocbench_data.store.card_text import Card, read_card, with_additions
+from ocbench_data.store.checksums import Checksum
 from ocbench_data.store.export import export
 from ocbench_data.store.hub_requests import hub_errors, retrying
 from ocbench_data.store.integrity import check_hashes
-from ocbench_data.store.manifest import MANIFEST, Checksum, Manifest
+from ocbench_data.store.manifest import MANIFEST, Manifest
+from ocbench_data.store.schema import CAMERA_GROUPS, MAIN_GROUP
 
 FILES_PER_COMMIT = 100
 LEROBOT_TAG = "v3.0"
-PART_FILE = re.compile(r"zarr/(part|images)-\d+\.zarr/.*|meta/(outcomes|segments|sketches)/part-\d+\.parquet")
+"""LeRobot downloads the commit that has this tag."""
+PART_FILE = re.compile(
+    rf"zarr/({'|'.join([MAIN_GROUP, *CAMERA_GROUPS.values()])})-\d+\.zarr/.*"
+    r"|meta/(outcomes|segments|sketches|origins|columns/[^/]+)/part-\d+\.parquet"
+)
 MIRROR_FILE = re.compile(r"data/chunk-\d+/file-\d+\.parquet")
 
 
@@ -58,6 +64,7 @@ def open_repo(repo: str, *, public: bool) -> Remote:
 
 
 def _read_remote(repo: str) -> Remote:
+    """Read a repo's latest commit, and refuse one whose files are not a dataset of ours."""
     api = HfApi()
     info = api.dataset_info(repo, expand=["sha", "private"])
     commit = str(info.sha)
@@ -80,35 +87,42 @@ def _read_remote(repo: str) -> Remote:
 
 
 def push(root: Path, repo: str) -> None:
-    """Upload a dataset to a repo from `open_repo`: the data, then all that refers to it, then LeRobot's tag."""
-    parts = Manifest.load(root).parts
-    check_hashes(root, {name: checksum for part in parts for name, checksum in part.files.items()})
+    """Upload a dataset to a repo from `open_repo`: the data, then the metadata, then LeRobot's tag."""
+    check_hashes(root, Manifest.load(root).part_files)
     manifest = export(root, repo)
     with hub_errors(repo), tqdm(desc="uploading", unit="B", unit_scale=True, leave=False, disable=None) as bar:
         upload = _Upload(root, repo, manifest, bar)
-        commit = retrying(upload.run, lambda: upload.files_there)
-        retrying(lambda: _move_tag(repo, commit))
+        commit = retrying(upload.run, lambda: upload.uploaded_files)
+        retrying(lambda: move_tag(repo, commit))
 
 
 class _Upload:
+    """The upload of one state of a dataset. After a failure, `run` can be called again to carry on."""
+
     def __init__(self, root: Path, repo: str, manifest: Manifest, bar: tqdm) -> None:
         self.root, self.repo, self.files, self.bar = root, repo, manifest.files, bar
         # Read now, because a generation that is still running would change them.
-        names = [MANIFEST, *manifest.derived, *[PREVIEW] * (root / PREVIEW).exists()]
-        self.description = {name: (root / name).read_bytes() for name in names}
+        names = [MANIFEST, *manifest.derived, *([PREVIEW] if (root / PREVIEW).exists() else [])]
+        self.metadata = {name: (root / name).read_bytes() for name in names}
         self.card = read_card(root / CARD)
         if Manifest.load(root).files != self.files:
             raise DatasetError(f"{root} is being extended: push it when that has finished or stopped")
-        self.files_there = 0
+        self.uploaded_files = 0
+        # A column that was added, such as a learned value, may be overwritten. No other published data may change.
+        self.replaceable = {
+            path for name in manifest.added_columns for part in manifest.parts for path in part.column_files(name)
+        }
 
     def run(self) -> str:
         """Send whatever the repo lacks. Returns the commit at which it holds the whole dataset."""
         while True:
             remote = _read_remote(self.repo)
             published = remote.manifest.files if remote.manifest else {}
-            if any(self.files.get(name) != published[name] for name in filter(PART_FILE.fullmatch, published)):
+            permanent = filter(PART_FILE.fullmatch, published.keys() - self.replaceable)
+            if any(self.files.get(name) != published[name] for name in permanent):
                 raise DatasetError(
-                    f"{self.repo} holds other episodes than {self.root}, and they would be lost: push to a new repo"
+                    f"{self.repo} holds other episodes or columns than {self.root}, and they would be lost: "
+                    "push to a new repo"
                 )
             missing = [name for name, checksum in self.files.items() if not remote.holds(self.root, name, checksum)]
             # A file that the published manifest lists must change together with that manifest.
@@ -117,19 +131,20 @@ class _Upload:
                 continue
             operations: list[CommitOperationAdd | CommitOperationDelete] = [
                 *(CommitOperationAdd(name, self.root / name) for name in missing),
-                *(CommitOperationAdd(name, content) for name, content in self.description.items()),
+                *(CommitOperationAdd(name, content) for name, content in self.metadata.items()),
                 CommitOperationAdd(CARD, str(with_additions(self.card, remote.card)).encode()),
                 *(CommitOperationDelete(name) for name in published if name not in self.files and name in remote.files),
             ]
             return self._commit("Describe the dataset", operations, remote.commit)
 
     def _send_data(self, names: list[str], parent: str) -> None:
+        """Upload files in as many commits as they need, on top of the commit `parent`."""
         self.bar.reset(sum(self.files[name].size for name in names))
-        self.files_there = len(self.files) - len(names)
+        self.uploaded_files = len(self.files) - len(names)
         for first in range(0, len(names), FILES_PER_COMMIT):
             batch = names[first : first + FILES_PER_COMMIT]
             parent = self._commit("Add data", [CommitOperationAdd(name, self.root / name) for name in batch], parent)
-            self.files_there += len(batch)
+            self.uploaded_files += len(batch)
             self.bar.update(sum(self.files[name].size for name in batch))
 
     def _commit(self, message: str, operations: list[CommitOperationAdd | CommitOperationDelete], parent: str) -> str:
@@ -137,7 +152,8 @@ class _Upload:
         return HfApi().create_commit(self.repo, operations, **options).oid  # type: ignore[call-overload]
 
 
-def _move_tag(repo: str, commit: str) -> None:
+def move_tag(repo: str, commit: str) -> None:
+    """Put LeRobot's tag on a commit."""
     api = HfApi()
     with contextlib.suppress(errors.RevisionNotFoundError):
         api.delete_tag(repo, tag=LEROBOT_TAG, repo_type="dataset")

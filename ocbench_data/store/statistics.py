@@ -1,20 +1,37 @@
-"""Statistics over all steps, merged from a small sketch of each part.
+"""Statistics over all the steps of a dataset, computed without reading them.
 
-A sketch has a row for each entry of some arrays: its `key`, `count`, `mean`, `variance` and evenly spaced `quantiles`.
+Each part stores a sketch, which is a small summary of the distribution of each entry of its arrays. Merging the parts'
+sketches gives the statistics of the whole.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from ocbench_data.store.schema import Feature
+
 STORED_LEVELS = 1001
+"""The evenly spaced quantiles in a stored sketch, from the minimum to the maximum."""
 WORKING_LEVELS = 8001
 """Quantiles kept between the rounds of a merge. With more than are stored, the rounds add little error."""
 SKETCHES_PER_ROUND = 24
+"""How many sketches a merge holds in memory at once."""
 QUANTILES = {"min": 0.0, "q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99, "max": 1.0}
-SKETCHED = ("observation.state", "action", "next.reward")
+"""The quantiles that are reported, under LeRobot's names."""
+MAX_SKETCHED_ENTRIES = 1024
+"""A wider array, such as a point cloud, has no statistics, because each entry adds 4 kB to every part."""
+
+
+def sketched_keys(features: Mapping[str, Feature]) -> list[str]:
+    """Return the keys of the arrays that a new dataset keeps statistics for: its observations, actions and rewards."""
+    return [
+        key
+        for key, feature in features.items()
+        if key.startswith(("observation.", "action.")) or key in ("action", "next.reward")
+        if key == "action" or (len(feature.shape) <= 1 and sum(feature.shape) <= MAX_SKETCHED_ENTRIES)
+    ]
 
 
 @dataclass(frozen=True)
@@ -22,7 +39,9 @@ class Sketch:
     """A summary of the distribution of each entry. Every array has a row per entry."""
 
     keys: np.ndarray
+    """The key of the array that each entry belongs to."""
     count: np.ndarray
+    """How many values of each entry it covers."""
     mean: np.ndarray
     variance: np.ndarray
     quantiles: np.ndarray
@@ -46,11 +65,13 @@ class Sketch:
 
     @classmethod
     def from_table(cls, table: pa.Table) -> "Sketch":
+        """Return the sketch that `to_table` has stored."""
         quantiles = table["quantiles"].combine_chunks().values.to_numpy().reshape(len(table), -1)
         moments = {name: table[name].to_numpy() for name in ("count", "mean", "variance")}
         return cls(keys=np.array(table["key"].to_pylist()), quantiles=quantiles, **moments)
 
     def to_table(self) -> pa.Table:
+        """Return the sketch as a table with a row per entry, and `STORED_LEVELS` quantiles in each."""
         quantiles = self.quantiles[:, :: (self.quantiles.shape[1] - 1) // (STORED_LEVELS - 1)]
         moments = {"count": self.count, "mean": self.mean, "variance": self.variance}
         return pa.table({"key": self.keys.tolist(), **moments, "quantiles": list(quantiles)})
@@ -76,6 +97,7 @@ def merge(sketches: Iterable[Sketch]) -> Sketch:
 
 
 def _merge_at_once(sketches: list[Sketch]) -> Sketch:
+    """Merge sketches of the same entries, by treating their quantiles as weighted samples."""
     if len(sketches) == 1:
         return sketches[0]
     counts, means, variances = (
@@ -89,8 +111,7 @@ def _merge_at_once(sketches: list[Sketch]) -> Sketch:
     for entry, row in enumerate(quantiles):
         values = np.concatenate([s.quantiles[entry] for s in sketches])
         order = values.argsort(kind="stable")
-        ranks = np.concatenate([s.count[entry] * share for s, share in zip(sketches, shares, strict=True)])[
-            order
-        ].cumsum()
+        weights = np.concatenate([s.count[entry] * share for s, share in zip(sketches, shares, strict=True)])
+        ranks = weights[order].cumsum()
         row[:] = values[order[ranks.searchsorted(np.linspace(0, ranks[-1], WORKING_LEVELS))]]
     return Sketch(sketches[0].keys, counts.sum(axis=0), mean, variance, quantiles)

@@ -15,7 +15,7 @@ ALL_CORES = True
 
 
 def generate(folder: Path, task: str, episodes: int, *flags: object) -> tuple[int, Cost]:
-    """The steps that `ocb-gen` stored, and what that cost."""
+    """Run `ocb-gen`, and return how many steps it stored and what that cost. The dataset is deleted."""
     cost = ocb_gen(folder, task, episodes, *flags)
     steps = sum(part.steps for part in Manifest.load(folder).parts)
     shutil.rmtree(folder)
@@ -23,6 +23,7 @@ def generate(folder: Path, task: str, episodes: int, *flags: object) -> tuple[in
 
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
+    """Yield a row per task, the means of the full and the lite tasks, and the gain from a second worker."""
     folder, engine = scratch / "data", ("--backend", "mujoco")
     for name in FAMILIES:
         generate(folder, name, 1, *engine)  # compile the kernels

@@ -1,6 +1,6 @@
-"""What the host does beside a GPU, per CPU-second: cutting, compressing, hashing and writing.
+"""How fast the host keeps up with a GPU, per CPU-second: cutting episodes, compressing, hashing and writing them.
 
-It is the CPU time of a whole job, less that of the calls which a GPU would take over. For steps, 100 real episodes are
+It is the CPU time of a whole job, less that of the calls that a GPU would take over. For steps, 100 real episodes are
 played back in place of the simulator, so that the job can have the paper's size.
 """
 
@@ -29,7 +29,7 @@ RECORDED_EPISODES, EPISODES, DRAWN_EPISODES = 100, (1000, 30_000), 10
 
 @contextlib.contextmanager
 def host_clock(owner: type, *methods: str) -> Iterator[list[float]]:
-    """Give a list whose sum is, after the block, its CPU seconds outside some methods of a class."""
+    """Yield a list whose sum, after the block, is the CPU seconds that it spent outside some methods of a class."""
     seconds = [-time.process_time()]
 
     def timed(method: Any) -> Any:
@@ -49,13 +49,13 @@ def host_clock(owner: type, *methods: str) -> Iterator[list[float]]:
 def record_episodes() -> list[tuple[np.ndarray, list[np.void]]]:
     """Return the rows and the segments of some real episodes, as the device writes them."""
     recorder, recorded = Recorder(get_task(TASK), Knobs(), 25, backend="mujoco"), []
-    cut = recorder._cut
+    finish_episode = recorder._finish_episode
 
     def keep(w: int, seed: int, outcome: Outcome) -> Any:
         recorded.append((recorder.episode_buffers[w][: recorder.filled[w]], recorder.segments[seed]))
-        return cut(w, seed, outcome)
+        return finish_episode(w, seed, outcome)
 
-    with mock.patch.object(recorder, "_cut", keep):
+    with mock.patch.object(recorder, "_finish_episode", keep):
         seeds = list(range(RECORDED_EPISODES))
         while recorder(seeds).pending:
             seeds = []
@@ -63,14 +63,14 @@ def record_episodes() -> list[tuple[np.ndarray, list[np.void]]]:
 
 
 def playback(recorded: list[tuple[np.ndarray, list[np.void]]]) -> Any:
-    """Return a stand-in for `Recorder._play` that fills the tape from recorded episodes."""
+    """Return a stand-in for `Recorder._start_rollout` that fills the step buffer from recorded episodes."""
     playing: dict[int, tuple[int, int]] = {}  # per busy world: its seed and its next step
 
     def play(recorder: Recorder) -> None:
-        rows, status, seeds = (array.numpy() for _, array in recorder.copies)
-        idle = [w for w in range(len(rows)) if w not in playing][: len(recorder.waiting)]
-        playing.update((w, (seed, 0)) for w, seed in zip(idle, recorder.waiting, strict=False))
-        recorder.tape.queued.fill_(len(idle))
+        rows, status, seeds = (array.numpy() for _, array in recorder.host_copies)
+        idle = [w for w in range(len(rows)) if w not in playing][: len(recorder.queued_seeds)]
+        playing.update((w, (seed, 0)) for w, seed in zip(idle, recorder.queued_seeds, strict=False))
+        recorder.buffer.queue_counts.fill_(len(idle))
         for w, (seed, step) in list(playing.items()):
             episode, segments = recorded[seed % len(recorded)]
             some = episode[step : step + BUFFER_STEPS]
@@ -84,20 +84,23 @@ def playback(recorded: list[tuple[np.ndarray, list[np.void]]]) -> Any:
 
 
 def generate(root: Path, episodes: int) -> int:
+    """Generate a dataset in this process, and return its steps."""
     options: dict[str, Any] = {"val_episodes": 0, "backend": "mujoco", "workers": 1, "worlds": WORLDS}
     return generate_dataset(GenerationConfig(task=TASK, episodes=episodes, out=root, **options))
 
 
 def stored_bytes(root: Path) -> int:
+    """Return the size of a dataset's files."""
     return sum(file.size for file in Manifest.load(root).files.values())
 
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
+    """Yield the rates of steps and of images, and the disk space of each."""
     small, large = scratch / "small", scratch / "large"
     generate(small, DRAWN_EPISODES)  # loads the kernels and the libraries
-    with mock.patch.object(Recorder, "_play", playback(record_episodes())):
+    with mock.patch.object(Recorder, "_start_rollout", playback(record_episodes())):
         for episodes in EPISODES:
-            with host_clock(Recorder, "_build", "_play") as seconds:
+            with host_clock(Recorder, "_build", "_start_rollout") as seconds:
                 steps = generate(large, episodes)
             yield Row(f"steps of {episodes:,} episodes of {TASK}", steps / sum(seconds))
             size = stored_bytes(large)

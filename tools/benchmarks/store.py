@@ -1,4 +1,7 @@
-"""Large datasets, made by repeating real block-single-task1 episodes. Each job has a process of its own."""
+"""Opening, exporting and serving large datasets, made by repeating real block-single-task1 episodes.
+
+Each job has a process of its own, so that its peak memory is its own.
+"""
 
 import itertools
 import multiprocessing
@@ -21,20 +24,18 @@ CAP = 2**30
 
 
 def build(root: Path, steps: int) -> None:
+    """Write a dataset of about `steps` steps, in the parts that generation would cut it into."""
     from ocbench_data import GenerationConfig
-    from ocbench_data.generate.job import plan_pool
-    from ocbench_data.generate.pool import EpisodeRequest
+    from ocbench_data.generate.pool import EpisodeRequest, plan_pool
     from ocbench_data.generate.recipe import blank_manifest
     from ocbench_data.generate.sizes import part_ends
     from ocbench_data.store.writer import Writer
 
-    worker_pool = plan_pool(GenerationConfig(task="block-single-task1", workers=1), 64)
-    episodes = [episode for _, episode in worker_pool.run(EpisodeRequest("train", index) for index in range(64))]
+    pool = plan_pool(GenerationConfig(task="block-single-task1", workers=1), 64)
+    episodes = [episode for _, episode in pool.run(EpisodeRequest("train", index) for index in range(64))]
     count = steps * len(episodes) // sum(map(len, episodes))
-    writer = Writer(
-        root, blank_manifest(worker_pool.task, worker_pool.knobs, 0, worker_pool.backend), {"train": count, "val": 0}
-    )
-    for first, end in itertools.pairwise([0, *part_ends(worker_pool.task, range(count), ranks=1)]):
+    writer = Writer(root, blank_manifest(pool.task, pool.knobs, 0, pool.backend), {"train": count, "val": 0})
+    for first, end in itertools.pairwise([0, *part_ends(pool.task, range(count), ranks=1)]):
         part = writer.begin("train", first)
         for index in range(first, end):
             part.add(episodes[index % len(episodes)])
@@ -43,7 +44,10 @@ def build(root: Path, steps: int) -> None:
 
 
 def run_job(job: str, root: Path) -> dict[str, float]:
-    """Seconds after the imports (for serving, to the first batch), peak resident memory, and samples per second."""
+    """Return a job's seconds after its imports, and its peak memory.
+
+    The seconds of serving are those up to the first batch, and its rate after that is given too.
+    """
     import psutil
 
     from ocbench_data import load_dataset
@@ -74,22 +78,28 @@ def run_job(job: str, root: Path) -> dict[str, float]:
     figures["seconds"] = time.perf_counter() - began
     if job.startswith("serve"):
         figures["samples/s"] = rate(lambda: next(batches), 1024, seconds=8)
-    # getrusage would count what the parent process held.
-    return figures | {"peak MB": int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3}
+    return figures | {"peak MB": peak_megabytes()}
 
 
-def apart(function: Callable[..., Any], *arguments: object) -> Any:
+def peak_megabytes() -> float:
+    """Return the most memory that this process has had resident. getrusage would count its parent's too."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
+
+
+def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a function in a fresh interpreter, and return its result."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
 
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
+    """Yield each job's figures at each size, beside those at the smallest size."""
     root = scratch / "data"
     smallest: dict[tuple[str, str], float] = {}
     for steps in config.steps:
-        apart(build, root, steps)
+        in_new_process(build, root, steps)
         for job in JOBS:
-            for name, value in apart(run_job, job, root).items():
+            for name, value in in_new_process(run_job, job, root).items():
                 peer = (f"{config.steps[0]:,} steps", smallest[job, name]) if (job, name) in smallest else ()
                 yield Row(f"{job}, {steps:,} steps: {name}", value, *peer)
                 smallest.setdefault((job, name), value)
