@@ -1,5 +1,11 @@
+from .actions import convert_actions as convert_actions
+from .actions import get_action_space as get_action_space
+from .data.action_spaces import read_actions as read_actions
 from .data.chunks import ChunkDataset as ChunkDataset
 from .data.demonstrations import Demonstrations as Demonstrations
+from .data.episodes import EpisodeList as EpisodeList
+from .data.labels import segment_sentences as segment_sentences
+from .data.mixture import MixedChunks as MixedChunks
 from .demos.knobs import Knobs as Knobs
 from .demos.oracle import Oracle as Oracle
 from .envs.batched import BatchedEnv as BatchedEnv
@@ -10,6 +16,11 @@ from .generate.fresh import FreshChunks as FreshChunks
 from .generate.job import generate_dataset as generate_dataset
 from .loading import load_dataset as load_dataset
 from .outcome import Outcome as Outcome
+from .store.schema import Feature as Feature
+from .store.schema import TaskInfo as TaskInfo
+from .tasks.labels import task_labels as task_labels
 from .tasks.registry import get_task as get_task
 from .tasks.registry import list_tasks as list_tasks
 from .tasks.registry import register_task as register_task
+from .writing import DatasetWriter as DatasetWriter
+from .writing import merge_datasets as merge_datasets

@@ -9,7 +9,7 @@ import pytest
 from helpers import BIN, LITE, LOOPBACK_ONLY, assert_same_episodes, generate, run
 from huggingface_hub import constants
 
-from ocbench_data import DatasetError, UsageError, get_task, list_tasks, load_dataset
+from ocbench_data import DatasetError, DatasetWriter, UsageError, get_task, list_tasks, load_dataset
 from ocbench_data.canonical import cache_folder, canonical_task
 from ocbench_data.store.manifest import Manifest
 
@@ -45,6 +45,16 @@ def test_offline_it_is_built_as_ocb_gen_would_and_then_reused_and_extended(cache
     plain = generate(tmp_path / "plain", episodes=5, val_episodes=2)
     for split in ("train", "val"):
         assert_same_episodes(cache, plain, split)
+
+
+def test_the_cache_is_not_edited_by_accident_and_never_served_once_edited(cache):
+    demos = load_dataset(NAME, episodes=1)
+    with pytest.raises(DatasetError, match="shared cache"):
+        demos.add_column("weight", [1.0])
+    with DatasetWriter(cache) as writer:
+        writer.add_episode(demos[0])
+    with pytest.raises(DatasetError, match=f"has been edited, so it is no longer {NAME}"):
+        load_dataset(NAME, episodes=2)
 
 
 def test_a_visual_dataset_gets_its_images_only_when_they_are_asked_for(cache):
@@ -85,8 +95,8 @@ def test_a_repo_with_other_episodes_is_not_taken_for_the_canonical_one(hub, tmp_
 
 
 def test_ranks_that_ask_at_once_share_the_work(hub, tmp_path):
-    code = LOAD.replace("d = ", "from ocbench_data.generate import job\nmake = job.generate_dataset\n"
-                        "job.generate_dataset = lambda config: print(make(config))\nd = ")  # fmt: skip
+    code = LOAD.replace("d = ", "from ocbench_data.generate import job\nrun = job.GenerationPlan.run\n"
+                        "job.GenerationPlan.run = lambda plan: print(run(plan))\nd = ")  # fmt: skip
     env = [f"{name}={value}" for name, value in hub.environment.items()] + ["CUDA_VISIBLE_DEVICES="]
     ranks = [
         subprocess.Popen(

@@ -8,7 +8,8 @@ from helpers import LITE, LOOPBACK_ONLY, REPO, generate, run
 from hub_stand_in import Repo
 
 from ocbench_data import load_dataset
-from ocbench_data.store.manifest import MANIFEST, Checksum, Manifest
+from ocbench_data.store.checksums import Checksum
+from ocbench_data.store.manifest import MANIFEST, Manifest
 
 NAME = "me/blocks"
 NO_WAITING = "import time; time.sleep = lambda seconds: print(f'slept {seconds:g}')\n"
@@ -98,6 +99,18 @@ def test_a_limit_fetches_only_its_parts_and_revisions_and_the_cache_work(hub, ro
     assert f"delete {cached} and repeat" in load(hub, "episodes=5", check=False).stderr
     cached.unlink()
     assert load(hub, "episodes=5").stdout == limited
+
+
+def test_added_columns_are_pushed_and_can_be_replaced_but_not_lost(hub, root, blocks, tmp_path):
+    for value in (1, 2):
+        load_dataset(root).add_column("quality", lambda _, value=value: value, overwrite=True)
+        load_dataset(root).add_column("weight", lambda e, value=value: value + e["next.reward"], overwrite=True)
+        push(hub, root)
+    code = f"from ocbench_data import load_dataset; d = load_dataset({NAME!r}, 'val')\n"
+    code += "print(d.episodes['quality'][0], d.read('weight', 0, 1)[0]); d.add_column('x', len)"
+    done = client(hub, code, check=False)
+    assert done.stdout.split() == ["2", "2.0"] and "shared cache" in done.stderr
+    assert "would be lost" in push(hub, shutil.copytree(blocks, tmp_path / "plain"), check=False).stderr
 
 
 def test_other_episodes_on_the_hub_are_never_replaced(hub, root, tmp_path):

@@ -65,7 +65,7 @@ class Selection:
 
     def _chosen_episodes(self, demos: Episodes) -> np.ndarray:
         """Return a mask of the episodes that pass `episodes` and `success`."""
-        chosen = np.ones(len(demos), bool) if self.episodes is None else _episode_mask(self.episodes, len(demos))
+        chosen = np.ones(len(demos), bool) if self.episodes is None else episode_mask(self.episodes, len(demos))
         if self.success is None or demos.task.scored_by_return:
             return chosen
         if not has_outcomes(demos):
@@ -103,7 +103,7 @@ def require_episode_index(values: "pd.Series") -> None:
         )
 
 
-def _episode_mask(episodes: Collection[int], count: int) -> np.ndarray:
+def episode_mask(episodes: Collection[int], count: int) -> np.ndarray:
     """Return a mask of `count` episodes, given their indices, a mask, or a pandas mask in any order."""
     import pandas as pd
 

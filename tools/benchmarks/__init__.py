@@ -13,7 +13,18 @@ from common import Cost, ask_reference, run_command
 from tyro.conf import Positional
 
 Group = Literal[
-    "generation", "physics", "host", "warp", "envs", "pixels", "loader", "store", "lerobot", "training", "commands"
+    "generation",
+    "physics",
+    "host",
+    "warp",
+    "envs",
+    "pixels",
+    "loader",
+    "store",
+    "writer",
+    "lerobot",
+    "training",
+    "commands",
 ]
 GROUPS = get_args(Group)
 FAMILIES = ("block-single-task1", "chamber-hard-task2", "switch-5x5-task2", "hanoi-triple-task2", "bowling-task1")
