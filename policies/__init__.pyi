@@ -1,5 +1,11 @@
 from .heads import register_head as register_head
 from .models.policy import Policy as Policy
 from .rollout.agent import Agent as Agent
+from .rollout.collect import rollouts as rollouts
+from .rollout.collect import save_rollouts as save_rollouts
+from .rollout.comparison import compare as compare
+from .rollout.context import StepContext as StepContext
+from .rollout.evaluation import Evaluation as Evaluation
 from .rollout.evaluation import evaluate as evaluate
+from .rollout.evaluation import evaluate_episodes as evaluate_episodes
 from .training.checkpoint import load_policy as load_policy

@@ -14,7 +14,7 @@ from ocbench_data import ChunkDataset, UsageError, load_dataset
 from ocbench_policies import heads, load_policy, register_head
 from ocbench_policies.heads import flow, fsq
 from ocbench_policies.models.architecture import Architecture
-from ocbench_policies.models.inputs import blank_observation
+from ocbench_policies.models.inputs import blank_batch
 from ocbench_policies.models.networks import ResMLP
 from ocbench_policies.models.normalization import Normalization
 from ocbench_policies.models.policy import Policy
@@ -310,7 +310,7 @@ def test_a_policy_of_another_robot_uses_each_of_its_vectors_and_cameras(history)
     batch = {key: torch.rand(*rows, size) for key, size in ROBOT["state_keys"].items()}
     batch |= {key: torch.randint(256, (*rows, *shape), dtype=torch.uint8) for key, shape in cameras.items()}
     assert policy(policy.observation_of(batch), torch.zeros(2, 3, 2)).isfinite()
-    assert policy(blank_observation(policy.architecture, 2), torch.zeros(2, 3, 2)).isfinite()
+    assert policy(policy.observation_of(blank_batch(policy.architecture, 2)), torch.zeros(2, 3, 2)).isfinite()
     for key in batch:
         assert not policy.act(batch | {key: torch.zeros_like(batch[key])}).equal(policy.act(batch))
     with pytest.raises(UsageError, match=r"takes a dict with .*images\.top"):
@@ -335,6 +335,8 @@ def test_an_architecture_survives_json():
     assert Architecture.from_stored(json.loads(json.dumps(vars(architecture)))) == architecture
 
 
-def test_the_examples_of_the_policies_page_run(examples):
+def test_the_examples_of_the_policies_page_run(examples, monkeypatch):
+    monkeypatch.setattr(heads, "_registered", {})
     v = examples("policies.md")
     assert v.chunk.shape == (1, 3, 7) and v.env.unwrapped.get_state()["step"] == 1
+    assert tiny(head="linear").act(torch.zeros(2, 28)).shape == (2, 3, 7)

@@ -85,11 +85,11 @@ def split_observation(observation: Any, architecture: Architecture) -> Observati
     return ObservationParts(observation, [], task_index)
 
 
-def blank_observation(architecture: Architecture, batch_size: int) -> Observation:
-    """Return an observation of zeros on torch's default device, with which to size or to trace a policy."""
+def blank_batch(architecture: Architecture, batch_size: int) -> dict[str, Tensor]:
+    """Return a batch of training data that holds only observations of zeros, with which to size or trace a policy."""
     rows, size = (batch_size, architecture.history), architecture.resolution
     vectors = architecture.state_keys or {STATE: architecture.state_size}
     cameras = architecture.cameras or dict.fromkeys(IMAGE_KEYS if architecture.encoder else (), (size, size, 3))
     batch = {key: torch.zeros(*rows, length) for key, length in vectors.items()}
     batch |= {key: torch.zeros(*rows, *shape, dtype=torch.uint8) for key, shape in cameras.items()}
-    return observation_of(batch | {"dataset_index": torch.zeros(batch_size, dtype=torch.long)}, architecture)
+    return batch | {"dataset_index": torch.zeros(batch_size, dtype=torch.long)}

@@ -8,7 +8,11 @@ import torch
 from torch import Tensor
 
 from ocbench_data import BatchedEnv
+from ocbench_policies.models.inputs import STATE, Observation
 from ocbench_policies.rollout.agent import Agent
+
+MAX_ENVS = 1024
+"""The most episodes that our simulator plays at once."""
 
 
 class EnvAdapter(Protocol):
@@ -27,7 +31,10 @@ class EnvAdapter(Protocol):
     def reset(self, seeds: Sequence[int]) -> None:
         """Start the episode of each seed. Environment i gets `seeds[i]`."""
 
-    def observe(self, running: np.ndarray) -> Tensor:
+    def simulator_state(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        """Return a copy of the state of some environments, with the keys of a dataset's rows, and their `seed`."""
+
+    def observe(self, running: np.ndarray) -> Observation:
         """Return observations with a row for every seed. Only the rows in `running` need to be right."""
 
     def step(self, actions: Tensor, running: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,10 +44,9 @@ class EnvAdapter(Protocol):
 class BatchedAdapter:
     """The `EnvAdapter` of a `BatchedEnv` without autoreset. Images are drawn only when they are asked for."""
 
-    action_size = 7
-
     def __init__(self, env: BatchedEnv) -> None:
         self.env, self.step_limit = env, env.task.step_limit
+        self.action_size = env.action_size
 
     @classmethod
     def for_agent(cls, agent: Agent, num_envs: int, backend: str) -> "BatchedAdapter":
@@ -54,11 +60,17 @@ class BatchedAdapter:
             device=agent.device if on_gpu else None,
             autoreset=False,
             resolution=agent.resolution,
+            action_space=agent.simulator_action_space,
         )
         return cls(env)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.env.reset(seeds, draw=False)
+
+    def simulator_state(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        sim = self.env.sim
+        arrays = sim.stored_state() | {STATE: sim.io.observation.numpy(), "seed": sim.state.seed.numpy()}
+        return {name: rows[indices] for name, rows in arrays.items() if rows.size}
 
     def observe(self, running: np.ndarray) -> Tensor:
         if not self.env.task.visual:

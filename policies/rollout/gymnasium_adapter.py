@@ -14,18 +14,23 @@ from torch import Tensor
 from ocbench_data.errors import UsageError
 from ocbench_data.outcome import Outcome
 from ocbench_data.tasks.registry import TASKS, Task
+from ocbench_policies.models.inputs import STATE, Observation
 
 GymnasiumEnvs = gymnasium.Env | VectorEnv | Sequence[gymnasium.Env]
 INFO_FLAGS = ("is_success", "success", "broken")
 """The entries of a step's `info` that decide an episode's outcome."""
+DATASET_KEYS = {"agent_pos": STATE, "pixels": "observation.image"}
+"""What LeRobot's datasets call the parts of its environments' observations. Any other NAME is `observation.NAME`."""
 
 
 class GymnasiumAdapter:
     """The `EnvAdapter` of one Gymnasium environment, of a list of them, or of a vector environment.
 
     Args:
-        env: Its observations and actions must be `Box` spaces, and it must have a step limit.
+        env: It must have a step limit, and flat `Box` actions. Its observations are a `Box`, or a `Dict` of them, whose
+            keys are changed to those of a LeRobot dataset.
         task: The task of the model that will play, if it has one. An environment of another task is refused.
+        action_space: The name of the model's action space. An environment of the benchmark must take the same.
 
     Attributes:
         task: As given, or else the benchmark's task that the environment's id names, or None.
@@ -33,18 +38,19 @@ class GymnasiumAdapter:
         reports_success: Whether any episode so far has ended with `is_success` or `success` in its info.
     """
 
-    def __init__(self, env: GymnasiumEnvs, task: Task | None) -> None:
+    def __init__(self, env: GymnasiumEnvs, task: Task | None, action_space: str | None = "joint_delta") -> None:
         self.env = env
         self.vector = env if isinstance(env, VectorEnv) else None
-        self.members = [self.vector] if self.vector else _checked_members(env)
+        self.members: list[Any] = [self.vector] if self.vector else _checked_members(env)
         for member in self.members:
             _require_task(member, task)
+            _require_action_space(member, action_space)
         first = self.members[0]
         self.task = task or _task_of(first)
         self.num_envs = self.vector.num_envs if self.vector else len(self.members)
         self.action_space = first.single_action_space if self.vector else first.action_space
         observation_space = first.single_observation_space if self.vector else first.observation_space
-        spaces = (observation_space, self.action_space)
+        spaces = (*_by_dataset_key(observation_space).values(), self.action_space)
         if not all(isinstance(space, gymnasium.spaces.Box) for space in spaces) or len(self.action_space.shape) != 1:
             raise UsageError(f"evaluation needs Box observations and flat Box actions, got {spaces}: add a wrapper")
         self.action_size = self.action_space.shape[0]
@@ -61,9 +67,14 @@ class GymnasiumAdapter:
         else:
             self.observations = [member.reset(seed=seed)[0] for member, seed in zip(self.members, seeds, strict=False)]
 
-    def observe(self, running: np.ndarray) -> Tensor:
-        observations = torch.from_numpy(np.stack(self.observations))
-        return observations.float() if observations.is_floating_point() else observations
+    def simulator_state(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        raise UsageError("a Gymnasium environment does not give its simulator's state: leave env out to use ours")
+
+    def observe(self, running: np.ndarray) -> Observation:
+        keyed = [_by_dataset_key(observation) for observation in self.observations]
+        batch = {key: torch.from_numpy(np.stack([entries[key] for entries in keyed])) for key in keyed[0]}
+        batch = {key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in batch.items()}
+        return batch if isinstance(self.observations[0], Mapping) else batch[STATE]
 
     def step(self, actions: Tensor, running: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         space = self.action_space
@@ -91,10 +102,11 @@ class GymnasiumAdapter:
         return steps
 
     def _outcome(
-        self, observation: np.ndarray, reward: float, terminated: bool, truncated: bool, info: Mapping[str, Any]
+        self, observation: Any, reward: float, terminated: bool, truncated: bool, info: Mapping[str, Any]
     ) -> Outcome:
         """Return how an episode stands after a step, and note whether the environment reports success."""
-        if info.get("broken") or not (np.isfinite(observation).all() and np.isfinite(reward)):
+        finite = all(np.isfinite(values).all() for values in (*_by_dataset_key(observation).values(), reward))
+        if info.get("broken") or not finite:
             return Outcome.BROKEN
         if not (terminated or truncated):
             return Outcome.RUNNING
@@ -103,6 +115,20 @@ class GymnasiumAdapter:
         if success:
             return Outcome.SUCCESS
         return Outcome.FAILURE if terminated else Outcome.TIMEOUT
+
+
+def _by_dataset_key(observation: Any) -> dict[str, Any]:
+    """Return the parts of an observation, or of its space, under the keys that a LeRobot dataset gives them."""
+    if not isinstance(observation, Mapping):
+        return {STATE: observation}
+    parts: dict[str, Any] = {}
+    for name, value in observation.items():
+        if isinstance(value, Mapping):
+            group = "images" if name == "pixels" else name
+            parts |= {f"observation.{group}.{inner}": part for inner, part in value.items()}
+        else:
+            parts[DATASET_KEYS.get(name, f"observation.{name.removeprefix('observation.')}")] = value
+    return parts
 
 
 def _checked_members(env: Any) -> list[Any]:
@@ -123,6 +149,17 @@ def _require_task(env: Any, task: Task | None) -> None:
             f"the model is for {task.name}, and the environment is {found.name}: "
             f"to run it there on purpose, wrap it as Agent(policy.act, {found.name!r})"
         )
+
+
+def _require_action_space(env: Any, action_space: str | None) -> None:
+    """Refuse an environment of the benchmark that would misread the model's actions."""
+    if action_space and (spec := _spec_of(env)) and _task_of(env):
+        taken = getattr(env, "action_space_name", spec.kwargs.get("action_space", "joint_delta"))
+        if taken != action_space:
+            raise UsageError(
+                f"the model gives {action_space} actions, and the environment takes {taken}: "
+                f"make it with action_space={action_space!r}"
+            )
 
 
 def _spec_of(env: Any) -> gymnasium.envs.registration.EnvSpec | None:

@@ -1,11 +1,9 @@
 """The test-time MSE: how far a model's actions are from the oracle's, on the states that the model itself reaches."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 
-from ocbench_data import BatchedEnv, Oracle
+from ocbench_data import Oracle
+from ocbench_policies.rollout.adapters import BatchedAdapter
 from ocbench_policies.rollout.agent import Agent
 from ocbench_policies.rollout.loop import Observer, Prediction
 
@@ -20,27 +18,24 @@ class OracleError(Observer):
 
     Args:
         agent: Its `action_mse` measures the difference.
-        env: The environments that are being played.
-        seeds: The seed of each one's episode, from which the oracle makes its choices.
-        seed: The oracle's own seed.
+        envs: The environments that are being played.
+        seed: The oracle's own seed. It makes its choices from this and from each episode's seed.
 
     Attributes:
         errors: An entry for each chunk compared, which is the mean error over the chunks of its step.
     """
 
-    def __init__(self, agent: Agent, env: BatchedEnv, seeds: Sequence[int], seed: int) -> None:
-        self.agent, self.env, self.seeds = agent, env, np.array(seeds, np.uint64)
-        sim = env.sim
-        self.oracle = Oracle(env.task, motion="spline", variety=0, seed=seed, backend=sim.backend, device=sim.device)
+    def __init__(self, agent: Agent, envs: BatchedAdapter, seed: int) -> None:
+        self.agent, self.envs, sim = agent, envs, envs.env.sim
+        self.oracle = Oracle(sim.task, motion="spline", variety=0, seed=seed, backend=sim.backend, device=sim.device)
         self.errors: list[float] = []
         self.next_query_step = 0
 
     def on_prediction(self, prediction: Prediction) -> None:
         if prediction.step < self.next_query_step:
             return
-        self.next_query_step += self.env.task.step_limit // QUERIES_PER_STEP_LIMIT
-        states = self.env.sim.stored_state() | {"seed": self.seeds}
-        running = {name: rows[prediction.running] for name, rows in states.items()}
-        expert = self.oracle.chunk(running, self.agent.chunk_length)
+        self.next_query_step += self.envs.step_limit // QUERIES_PER_STEP_LIMIT
+        states = self.envs.simulator_state(prediction.running)
+        expert = self.oracle.chunk(states, self.agent.actions_per_chunk, self.agent.simulator_action_space)
         error = self.agent.action_mse(prediction.chunk, torch.from_numpy(expert).to(prediction.chunk))
         self.errors += [float(error)] * len(expert)
