@@ -120,7 +120,7 @@ class ChunkDataset(IndexedChunks):
             goal=goal,
         )
         self._schema = schema = Schema(demos, window, columns, images=demos.wants_images if images is None else images)
-        self.spec = self.shape = spec = schema.spec
+        self.spec = spec = schema.spec
         self.columns, self.vocabulary, self.action_space = schema.columns, schema.vocabulary, action_space
 
         if success == "auto":
@@ -161,9 +161,8 @@ class ChunkDataset(IndexedChunks):
     @functools.cached_property
     def sampler(self) -> Sampler:
         """All the selected data, decoded on first use."""
-        return Sampler(
-            self.demos, self._schema, self._decoder.decode_all(), self.spans, weighted=self.spans.is_weighted
-        )
+        arrays = self._decoder.decode_all(fits_in_memory=self._fits_in_memory)
+        return Sampler(self.demos, self._schema, arrays, self.spans, weighted=self.spans.is_weighted)
 
     def gather(self, indices: Tensor) -> Batch:
         """Return the samples with these indices, stacked into a batch on the CPU.

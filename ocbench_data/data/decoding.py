@@ -34,7 +34,7 @@ class Decoder:
         self.nbytes = layout_bytes(self._layout(spans))
         """The size of all the decoded arrays."""
 
-    def decode_all(self) -> dict[str, np.ndarray]:
+    def decode_all(self, *, fits_in_memory: bool) -> dict[str, np.ndarray]:
         """Return the arrays of all blocks. Those of a stored dataset are files that other processes share."""
         demos, spec = self.demos, self.spec
         if not isinstance(demos, Reader):
@@ -42,7 +42,8 @@ class Decoder:
         discount = spec.discount if RETURNS in spec.arrays else None
         content = f"{demos.manifest.digest} {demos.split} {spec.arrays} {spec.action_space} {discount}"
         name = hashlib.sha256(content.encode() + np.unique(self.spans.episode).tobytes()).hexdigest()[:24]
-        return shared_arrays(name, self._layout(self.spans), map(self._decode_block, range(self.blocks)))
+        blocks = map(self._decode_block, range(self.blocks))
+        return shared_arrays(name, self._layout(self.spans), blocks, preload=fits_in_memory)
 
     def decode_pool(self, blocks: np.ndarray) -> tuple[dict[str, np.ndarray], Spans]:
         """Return the arrays of some blocks, in this process's own memory, and the spans of those blocks."""

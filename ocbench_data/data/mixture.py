@@ -4,18 +4,17 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from torch.utils.data import Dataset
 
+from ocbench_data.data.alignment import Aligner
 from ocbench_data.data.batching import concatenate, unbatch
-from ocbench_data.data.labels import indices_in
 from ocbench_data.data.order import SampleOrder
 from ocbench_data.data.spec import WindowSpec
 from ocbench_data.data.windows import Batch
@@ -23,6 +22,8 @@ from ocbench_data.errors import UsageError
 
 SHARED_SETTINGS = ("chunk_length", "history", "delay", "action_space", "transitions", "n_step")
 """The fields of `WindowSpec` on which the datasets of a mixture must agree."""
+MIN_BLOCK_SIZE = 1024
+"""A mixture gets at least this many samples from a stored dataset at a time."""
 
 
 class Chunks(Protocol):
@@ -120,9 +121,9 @@ class MixedChunks(IndexedChunks):
             dataset: Any = self.datasets[owner]
             first, end = bounds[owner : owner + 2].tolist()
             batch = dataset.gather((indices[owners == owner] - first) * len(dataset) // (end - first))
-            pieces.append(self._aligners[owner](batch))
+            pieces.append(self._cpu_aligner.align(owner, batch))
         positions = owners.argsort(stable=True).argsort()
-        return {key: rows[positions] for key, rows in concatenate(pieces).items()}
+        return self._cpu_aligner.add_masks({key: rows[positions] for key, rows in concatenate(pieces).items()})
 
     def batches(
         self,
@@ -157,10 +158,13 @@ class MixedChunks(IndexedChunks):
     def _block_size(self, index: int, batch_size: int) -> int:
         """Return how many samples to get from a dataset at a time.
 
-        A whole batch's worth is quickest, and lasts for several mixed batches. With images, that would take too much
-        memory and save no time.
+        Large blocks are quickest, and last for several mixed batches. With images they would only take memory.
         """
-        return math.ceil(batch_size * self._shares[index]) if self.datasets[index].has_images else batch_size
+        dataset = self.datasets[index]
+        if dataset.has_images:
+            return math.ceil(batch_size * self._shares[index])
+        # The rounds of fresh data are counted in batches, so those keep the size that was asked for.
+        return max(batch_size, MIN_BLOCK_SIZE) if isinstance(dataset, IndexedChunks) else batch_size
 
     def _mix(
         self, streams: Sequence[Iterator[Batch]], skips: list[int], batch_size: int, served: int
@@ -170,29 +174,27 @@ class MixedChunks(IndexedChunks):
             for stream in streams:
                 cleanup.callback(stream.close)  # type: ignore[attr-defined]
             firsts = [next(stream) for stream in streams]
+            aligner = self._aligner_for(firsts)
             queues = [
-                _Queue(map(aligner, itertools.chain([first], stream)), skip)
-                for aligner, first, stream, skip in zip(self._align(firsts), firsts, streams, skips, strict=True)
+                _Queue(map(functools.partial(aligner.align, i), itertools.chain([firsts[i]], stream)), skips[i])
+                for i, stream in enumerate(streams)
             ]
             counts = _apportion(served, self._weights)
             while True:
                 served += batch_size
                 before, counts = counts, _apportion(served, self._weights)
                 takes = zip(queues, before, counts, strict=True)
-                yield concatenate([piece for queue, old, new in takes for piece in queue.take(new - old)])
+                pieces = [piece for queue, old, new in takes for piece in queue.take(new - old)]
+                yield aligner.add_masks(concatenate(pieces))
 
-    def _align(self, examples: Sequence[Batch]) -> list["_Aligner"]:
-        """Return what gives each dataset's batches the mixture's form, given a batch of each."""
-        widths = _padded_widths(examples)
-        return [
-            _Aligner(index, example, widths, dataset.vocabulary, self.vocabulary)
-            for index, (dataset, example) in enumerate(zip(self.datasets, examples, strict=True))
-        ]
+    def _aligner_for(self, examples: Sequence[Batch]) -> Aligner:
+        return Aligner(examples, [dataset.vocabulary for dataset in self.datasets], self.vocabulary)
 
     @functools.cached_property
-    def _aligners(self) -> list["_Aligner"]:
+    def _cpu_aligner(self) -> Aligner:
         datasets: list[Any] = self.datasets
-        return self._align([dataset.gather(torch.zeros(1, dtype=torch.int64, device="cpu")) for dataset in datasets])
+        first = torch.zeros(1, dtype=torch.int64, device="cpu")
+        return self._aligner_for([dataset.gather(first) for dataset in datasets])
 
     @functools.cached_property
     def _index_bounds(self) -> Tensor:
@@ -204,37 +206,6 @@ class MixedChunks(IndexedChunks):
         if not all(isinstance(dataset, IndexedChunks) for dataset in self.datasets):
             raise UsageError("fresh data have no size: give the mixture weights, and serve it with `batches`")
         return [len(dataset) for dataset in self.datasets]  # type: ignore[arg-type]
-
-
-class _Aligner:
-    """Gives one dataset's batches the mixture's form: padded, masked, renumbered, and with `dataset_index`."""
-
-    def __init__(
-        self,
-        index: int,
-        example: Batch,
-        widths: Mapping[str, int],
-        vocabulary: Mapping[str, Sequence[str]],
-        joined_vocabulary: Mapping[str, Sequence[str]],
-    ) -> None:
-        device = example["action"].device
-        self._padding = {key: width - example[key].shape[-1] for key, width in widths.items()}
-        self._constants = {"dataset_index": torch.tensor(index, device=device)} | {
-            f"{key}.mask": torch.arange(width, device=device) < example[key].shape[-1] for key, width in widths.items()
-        }
-        self._new_values = {  # the last entry keeps -1, which marks a step outside any segment
-            name: torch.from_numpy(np.append(indices_in(joined_vocabulary[name], texts), -1)).to(device)
-            for name, texts in vocabulary.items()
-        }
-
-    def __call__(self, batch: Batch) -> Batch:
-        size = len(batch["action"])
-        return (
-            batch
-            | {key: pad(batch[key], (0, padding)) for key, padding in self._padding.items() if padding}
-            | {name: values[batch[name]] for name, values in self._new_values.items()}
-            | {key: value.expand(size, *value.shape).contiguous() for key, value in self._constants.items()}
-        )
 
 
 class _Queue:
@@ -300,16 +271,3 @@ def _require_alike(datasets: Sequence[Chunks]) -> None:
                     f"datasets can be mixed only if they have the same {name}: "
                     f"dataset 0 has {first[name]}, and dataset {index} has {value}"
                 )
-
-
-def _padded_widths(examples: Sequence[Batch]) -> dict[str, int]:
-    """Return the keys whose last axis differs between batches, each with its largest size. Refuse other differences."""
-    widths = {}
-    for key in dict.fromkeys(itertools.chain(*examples)):
-        forms = [(batch[key].dtype, *batch[key].shape[1:]) if key in batch else () for batch in examples]
-        if len(set(forms)) == 1:
-            continue
-        if min(map(len, forms)) < 2 or len({form[:-1] for form in forms}) > 1:
-            raise UsageError(f"cannot mix datasets whose {key} differs in more than the size of its last axis: {forms}")
-        widths[key] = max(form[-1] for form in forms)
-    return widths

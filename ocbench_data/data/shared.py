@@ -5,12 +5,14 @@ then deletes the files. Other processes that have mapped them keep their view. A
 longer locked, so the next process to come deletes it.
 """
 
+import contextlib
 import math
+import mmap
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +26,9 @@ Layout = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 
 SCRATCH_LOCK = "decoding.lock"
 """A process holds this file of the scratch folder while it creates, maps or deletes arrays there."""
+HUGE_PAGE_BYTES = 2**21
+"""Files are written in multiples of this size. Recent Linux kernels then cache and map them as huge pages, which
+halves the cost of reading random rows from gigabytes of data."""
 
 
 def layout_bytes(layout: Layout) -> int:
@@ -40,13 +45,16 @@ def scratch_folder() -> Path:
     return folder
 
 
-def shared_arrays(name: str, layout: Layout, pieces: Iterable[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+def shared_arrays(
+    name: str, layout: Layout, pieces: Iterable[Mapping[str, np.ndarray]], *, preload: bool
+) -> dict[str, np.ndarray]:
     """Return a set of memory-mapped arrays, writing them first unless some process already has.
 
     Args:
         name: Identifies the content. Processes that give the same name share the files.
         layout: The shape and type of each array.
         pieces: Consecutive rows of every array. It is consumed only if the files must be written, so make it lazy.
+        preload: Whether to map every page now, which is far quicker than a page fault at each one's first use.
     """
     scratch = scratch_folder()
     folder, ownership = scratch / name, None
@@ -57,26 +65,40 @@ def shared_arrays(name: str, layout: Layout, pieces: Iterable[Mapping[str, np.nd
                 raise UsageError(
                     f"decoding needs {size / 1e9:.1f} GB in {scratch}: set OCBENCH_SCRATCH to a larger disk"
                 )
-            _write(folder, pieces)
+            _write(folder, layout, pieces)
             ownership = _ownership_lock(folder)
             ownership.acquire()
-        arrays = {key: np.memmap(folder / key, dtype, "r+", shape=shape) for key, (shape, dtype) in layout.items()}
+        arrays = {key: _map(folder / key, shape, dtype, preload) for key, (shape, dtype) in layout.items()}
     if ownership:
         weakref.finalize(next(iter(arrays.values())), _release, folder, ownership, os.getpid())
-    return dict(arrays)
+    return arrays
 
 
-def _write(folder: Path, pieces: Iterable[Mapping[str, np.ndarray]]) -> None:
+def _write(folder: Path, keys: Collection[str], pieces: Iterable[Mapping[str, np.ndarray]]) -> None:
     """Create a folder with a raw file for each array. If that fails, nothing is left."""
     folder.mkdir()
     try:
-        for piece in pieces:
-            for key, rows in piece.items():
-                with (folder / key).open("ab") as file:
-                    file.write(np.ascontiguousarray(rows).data)
+        with contextlib.ExitStack() as open_files:
+            files = {key: open_files.enter_context((folder / key).open("wb")) for key in keys}
+            unwritten = {key: bytearray() for key in keys}
+            for piece in pieces:
+                for key, rows in piece.items():
+                    unwritten[key] += np.ascontiguousarray(rows).data
+                    whole_pages = len(unwritten[key]) // HUGE_PAGE_BYTES * HUGE_PAGE_BYTES
+                    files[key].write(memoryview(unwritten[key])[:whole_pages])
+                    del unwritten[key][:whole_pages]
+            for key, rest in unwritten.items():
+                files[key].write(rest)
     except BaseException:
         shutil.rmtree(folder)
         raise
+
+
+def _map(path: Path, shape: tuple[int, ...], dtype: np.dtype, preload: bool) -> np.ndarray:
+    """Return a raw file as an array. It is mapped as writable, since torch has no read-only tensors."""
+    flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if preload else 0)  # only Linux can preload
+    with path.open("r+b") as file:
+        return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0, flags))
 
 
 def _ownership_lock(folder: Path) -> BaseFileLock:

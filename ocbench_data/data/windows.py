@@ -208,6 +208,8 @@ class Windows:
 
 def _take(array: Tensor, rows: Tensor) -> Tensor:
     """Return an array's rows at indices of any shape."""
+    if array.ndim > 1 and not array.is_cuda:  # NumPy is quicker at copying rows that are not in the CPU's cache
+        return torch.from_numpy(array.numpy().take(rows.numpy(), axis=0))
     if rows.ndim == 1:
         return array.index_select(0, rows)
     return array.index_select(0, rows.flatten()).unflatten(0, rows.shape)
