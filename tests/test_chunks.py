@@ -206,4 +206,6 @@ def test_each_pass_over_fresh_data_has_new_episodes(workers):
 def test_the_examples_of_the_loading_page_run(examples):
     v = examples("loading.md")
     assert (len(v.transitions), len(v.some)) == (v.demos.lengths.sum(), v.demos.lengths[:3].sum())
-    assert v.batch["action"].shape == (256, 3, 7)
+    assert v.batch["action"].shape == (256, 3, 7) and v.batch["target"].shape == (256, 4)
+    assert (v.closing.gather(torch.arange(len(v.closing)))["action"][:, 0, 6] > 0).all()
+    assert len(v.replay) == v.demos.lengths[:2].sum()

@@ -105,3 +105,9 @@ def test_nonsense_is_refused():
     ]:
         with pytest.raises(UsageError, match=words):
             mix()
+
+
+def test_the_how_to_page_mixes_two_tasks_three_to_one(examples):
+    v = examples("how-to/mixing.md", {"episodes=100": "episodes=2"})
+    assert v.batch["dataset_index"].bincount().tolist() == [192, 64] and v.losses[-1] < v.losses[0] / 1.5
+    assert v.batch["observation.state.mask"].sum(1).unique().tolist() == [28, 37]
