@@ -35,7 +35,8 @@ def came_true(sentence, before, after):
         return np.array(world_position(after, name))
 
     if match := re.fullmatch(r"Put the (\w+) block on the (\w+) block\.", sentence):
-        return np.allclose(place(BLOCKS[match[1]]) - place(BLOCKS[match[2]]), [0, 0, 0.06], atol=[0.04, 0.04, 0.01])
+        # The task's own tolerance: an episode ends while its last block is still being lowered.
+        return math.dist(place(BLOCKS[match[1]]) - place(BLOCKS[match[2]]), (0, 0, 0.06)) < 0.04
     if match := re.fullmatch(r"Put the (\w+) block (on the table|on its goal|in the drawer)\.", sentence):
         x, y, z = place(BLOCKS[match[1]])
         goal = {"blue": 0.0, "red": 0.2, "orange": -0.2}[match[1]]

@@ -34,7 +34,7 @@ class EpisodeList:
         episodes: Each is a mapping like `demos[i]`: arrays or tensors with a row per step, and the state after the
             last action under `final.KEY`. Single values, such as `pace`, are per-episode columns. Two more keys are
             optional. `outcome` is an `Outcome` or its name, and stands in for `next.done` and `next.truncated`.
-            `segments` is a list of mappings like the rows of `demos.segments`.
+            `segments` is a list of mappings like the rows of `demos.segments`. Images are not served.
         task: The task that they come from, or its id.
         features: The type and shape of each array. Default: those of the first episode's arrays.
         subtasks: Names of subtasks to number even if no segment has them, so that several lists number them alike.

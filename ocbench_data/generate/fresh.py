@@ -22,7 +22,7 @@ from ocbench_data.data.schema import Schema
 from ocbench_data.data.spec import DEFAULT_DISCOUNT, GoalKind, WindowSpec
 from ocbench_data.data.weights import Balance, Weighting
 from ocbench_data.data.windows import Batch
-from ocbench_data.demos.strategy import strategy_of
+from ocbench_data.demos.spec import demonstrator_spec
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.config import GenerationConfig
 from ocbench_data.generate.job import plan_pool
@@ -108,7 +108,7 @@ class FreshChunks(IterableDataset[Batch]):
         if pool.task.visual:
             raise UsageError("streaming data has no images: generate a visual dataset with ocb-gen")
         self._features = blank_manifest(pool.task, pool.knobs, pool.seed, pool.backend).features
-        self._subtasks = [kind.name for kind in strategy_of(pool.task).subtasks]
+        self._subtasks = [kind.name for kind in demonstrator_spec(pool.task).subtasks]
         self.state_names = self._features[STATE].names or []
 
         # The arguments are checked now, on an episode without steps, rather than after a round has been generated.
