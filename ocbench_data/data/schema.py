@@ -188,6 +188,5 @@ def _is_frame(feature: Feature) -> bool:
 
 def _array_spec(feature: Feature, *, with_final: bool) -> ArraySpec:
     """Return how a stored array is decoded: floats as float32, and integers in a type that torch can index."""
-    stored = np.dtype(feature.dtype)
-    dtype = {"f": np.dtype(np.float32), "u": np.dtype(np.int64)}.get(stored.kind, stored)
+    dtype = np.dtype({"f": "float32", "u": "int64"}.get(np.dtype(feature.dtype).kind, feature.dtype))
     return ArraySpec(dtype, tuple(feature.shape), feature.interval, with_final)

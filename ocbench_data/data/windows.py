@@ -177,7 +177,7 @@ class Windows:
         elif goal == "segment":
             wanted = torch.where(at["segment_stop"] > 0, at["segment_stop"], last)
         else:
-            wanted = last if goal == "final" else step + goal
+            wanted = last if goal is None or goal == "final" else step + goal
         if (interval := self.spec.arrays[STATE].interval) > 1:
             wanted = (wanted + interval - 1) // interval * interval
         return torch.minimum(wanted, last)

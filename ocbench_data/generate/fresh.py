@@ -132,7 +132,9 @@ class FreshChunks(IterableDataset[Batch]):
         if success == "auto":
             success = None if self.spec.has_next_state else True
         self._success = None if pool.task.scored_by_return else success
-        self._options = window | {"columns": self.columns, "subtask": subtask, "mistake": mistake, "balance": balance}
+        self._options: dict[str, Any] = dict(
+            window, columns=self.columns, subtask=subtask, mistake=mistake, balance=balance
+        )
 
         self._present: Round | None = None
         self._first_actions: np.ndarray | None = None
@@ -227,7 +229,7 @@ class FreshChunks(IterableDataset[Batch]):
 
         fitted_count = max(1, FIRST_ACTIONS // self.worker_pool.task.usual_length)
         fitted = indices[:fitted_count] if indices == self._first_episodes() else range(0)
-        episodes = {}
+        episodes: dict[int, dict[str, Any]] = {}
         for request, episode in self.worker_pool.run((EpisodeRequest("fresh", i) for i in indices), check_stop):
             if request.episode in fitted or self._is_served(episode.outcome):
                 episodes[request.episode] = self._needed_part(episode) | {"episode_index": request.episode}
