@@ -1,4 +1,4 @@
-"""The commands that prepare a dataset for other tools: `ocb-export`, and `ocb-push` for the Hugging Face Hub."""
+"""The `ocb-push` command, which publishes a dataset, a LeRobot export or a training run on the Hugging Face Hub."""
 
 import pkgutil
 import warnings
@@ -11,34 +11,22 @@ from ocbench_data.cli.command import command
 
 
 @dataclass(frozen=True)
-class ExportConfig:
-    """Add the Parquet mirror, which `datasets` and LeRobot read."""
+class PushConfig:
+    """Publish a folder on the Hugging Face Hub: a dataset with its Parquet mirror, an export from `ocb-export
+    --lerobot`, or a training run as a model repo. Repeat an interrupted command to finish it."""
 
     dataset: Positional[Path]
-    """The dataset's folder."""
-
-
-@dataclass(frozen=True)
-class PushConfig(ExportConfig):
-    """Export a dataset and publish it to the Hugging Face Hub. Repeat the command to carry on."""
-
+    """The folder to publish."""
     repo: str
     """The Hub repo to push to, such as me/block-double-task1."""
     public: bool = False
     """Make a new repo public."""
 
 
-@command(ExportConfig)
-def export(config: ExportConfig) -> None:
-    from ocbench_data.store.export import export
-
-    root = config.dataset.expanduser()
-    mirror = export(root).mirror
-    print(f"{root / 'data'} has {len(mirror):,} files of {sum(file.size for file in mirror.values()) / 1e6:,.1f} MB")
-
-
 @command(PushConfig)
 def push(config: PushConfig) -> None:
+    """Check the folder, so that a wrong one leaves no empty repo behind, and then push it."""
+    from ocbench_data.convert.lerobot.export import RECORD
     from ocbench_data.store.manifest import Manifest
     from ocbench_data.store.reader import select_parts
 
@@ -46,8 +34,11 @@ def push(config: PushConfig) -> None:
     if (root / "policy.safetensors").exists():
         _publish_run(root, config.repo, public=config.public)
         return
+    if (root / RECORD).exists():
+        _publish_export(root, config.repo, public=config.public)
+        return
     manifest = Manifest.load(root)
-    select_parts(manifest, "train", None)  # a wrong folder should not leave an empty repo behind
+    select_parts(manifest, "train", None)  # refuses a dataset without training episodes
     if manifest.unfinished:
         warnings.warn(f"{manifest.unfinished}, and its card will say so", stacklevel=1)
     open_target(config.repo, public=config.public)
@@ -58,11 +49,7 @@ def open_target(repo: str, *, public: bool) -> None:
     """Create or check the repo that a push will go to, and say who will be able to see the dataset."""
     from ocbench_data.store.push import open_repo
 
-    if open_repo(repo, public=public).public:
-        print(f"{repo} is public: anyone can download what is pushed to it", flush=True)
-    else:
-        hint = ": --public applies only to a new repo, so change that on its page" if public else ""
-        print(f"{repo} is private{hint}", flush=True)
+    _print_visibility(repo, is_public=open_repo(repo, public=public).public, asked_for_public=public)
 
 
 def publish(root: Path, repo: str) -> None:
@@ -73,6 +60,23 @@ def publish(root: Path, repo: str) -> None:
     add_preview(root)
     push.push(root, repo)
     print(f"pushed to {repo}")
+
+
+def _publish_export(out: Path, repo: str, *, public: bool) -> None:
+    """Push a folder that `ocb-export --lerobot` wrote."""
+    from ocbench_data.convert.lerobot.push import open_export_repo, push_export
+
+    _print_visibility(repo, is_public=open_export_repo(out, repo, public=public), asked_for_public=public)
+    push_export(out, repo)
+    print(f"pushed to {repo}")
+
+
+def _print_visibility(repo: str, *, is_public: bool, asked_for_public: bool) -> None:
+    if is_public:
+        print(f"{repo} is public: anyone can download what is pushed to it", flush=True)
+    else:
+        hint = ": --public applies only to a new repo, so change that on its page" if asked_for_public else ""
+        print(f"{repo} is private{hint}", flush=True)
 
 
 def _publish_run(root: Path, repo: str, *, public: bool) -> None:

@@ -99,7 +99,7 @@ class StepReader:
         outcomes = reader.table("outcomes")
         self.success = outcomes["success"].to_numpy(bool) if reader.manifest.has_outcomes else None
         positions = {sentence: position for position, sentence in enumerate(sentences)}
-        named = outcomes["task"] if "task" in outcomes else [None] * len(reader)
+        named = outcomes["task"] if "task" in outcomes else [""] * len(reader)
         self.episode_tasks = np.array([positions.get(sentence, 0) for sentence in named], np.int64)
 
     def read(self, start: int, stop: int) -> Columns:
