@@ -8,7 +8,7 @@ from tyro.conf import Positional
 from ocbench_data import get_task
 from ocbench_data.cli.command import command
 from ocbench_data.errors import require_within
-from ocbench_data.runtime.machine import launch_rank
+from ocbench_data.runtime.ranks import launch_rank
 from ocbench_policies.studies.grids import SCALES, STUDIES, Name, Scale
 
 

@@ -12,7 +12,7 @@ from training_helpers import CPU, FLAGS, TWO_RANKS, assert_same_state, during_st
 
 from ocbench_data import BatchedEnv, ChunkDataset, UsageError, get_task, load_dataset
 from ocbench_data.generate.config import ImageConfig
-from ocbench_data.store.manifest import IMAGE_KEYS
+from ocbench_data.store.schema import IMAGE_KEYS
 from ocbench_policies import load_policy, study
 from ocbench_policies.algorithms.optimization import LossOptimizer, OptimizerSettings
 from ocbench_policies.models.architecture import Architecture
@@ -203,7 +203,7 @@ def test_a_study_of_bowling_gives_its_return_in_place_of_success(tmp_path):
 
 def test_a_study_warns_if_it_mixes_the_networks_of_two_releases(tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as patch:
-        patch.setattr("ocbench_policies.training.trainer.Architecture", functools.partial(Architecture, version=1))
+        patch.setattr("ocbench_policies.training.networks.Architecture", functools.partial(Architecture, version=1))
         run_study("overfitting", tmp_path)
     study.main(["overfitting", "--scale", "tiny", "--tasks", LITE, "--seeds", "2", "--out", str(tmp_path)])
     assert "networks of an earlier release" in capsys.readouterr().err

@@ -1,20 +1,26 @@
 """Which data a run trains on."""
 
+import copy
 import json
 import shutil
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 from helpers import FIXTURES, LITE, generate, write_numbered
-from training_helpers import assert_same_state, dying_in_step, tiny
+from training_helpers import FLAGS, assert_same_state, dying_in_step, tiny
 
-from ocbench_data import Knobs, UsageError, load_dataset
+from ocbench_data import ChunkDataset, Knobs, UsageError, load_dataset
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.images import add_images, declare_images
+from ocbench_data.store.episode_writer import EpisodeWriter
 from ocbench_data.store.manifest import Manifest
+from ocbench_data.store.schema import TaskInfo
 from ocbench_data.store.writer import Writer
 from ocbench_policies import load_policy
+from ocbench_policies import train as command
+from ocbench_policies.algorithms.base import Algorithm
 from ocbench_policies.training.episodes import fingerprint
 from ocbench_policies.training.trainer import train
 
@@ -163,3 +169,103 @@ def test_failures_set_the_action_scale_and_are_trained_on_only_when_asked(tmp_pa
         policy = load_policy(tmp_path / f"run-{used}")
         np.testing.assert_allclose(policy.normalization.action_scale[:6], (high - low) / 2, rtol=1e-5)
         np.testing.assert_allclose(policy.normalization.action_centre[:6], (high + low) / 2, atol=1e-6)
+
+
+def test_a_mixture_of_two_tasks_is_drawn_by_weight_scored_on_each_and_resumed(blocks, tmp_path, monkeypatch):
+    other = "hanoi-lite-single-task1"
+    towers = generate(tmp_path / "towers", other, episodes=2, val_episodes=1)
+    flags = [*FLAGS, *f"--data {blocks} --data {towers} --no-compile --steps 4 --eval-every 2 --outcomes all".split()]
+    update, counts = Algorithm.update, set()
+
+    def counting_update(algorithm, batch):
+        counts.add(tuple(batch["dataset_index"].bincount().tolist()))
+        return update(algorithm, batch)
+
+    monkeypatch.setattr(Algorithm, "update", counting_update)
+    command.main([*flags, "--weights", "3", "1"])
+    assert counts == {(12, 4)}
+    options = {"out": tmp_path / "killed", "weights": (3, 1), "outcomes": "all", "eval_every": 2}
+    with dying_in_step(3):
+        train(tiny([blocks, towers], **options))
+    with pytest.raises(UsageError, match="other data"):
+        train(tiny([blocks, blocks], **options))
+    result = train(tiny([blocks, towers], **options | {"eval_every": 4, "eval_episodes": 1, "test_mse": False}))
+    assert_same_state(tmp_path / "killed", tmp_path / f"runs/{LITE}+{other}-flow")
+    assert {f"{LITE}/score", f"{other}/score", "val_loss"} <= result.keys()
+
+
+@pytest.mark.parametrize(
+    ("other", "fields", "words"),
+    [
+        ("block-single-task1", {}, "choose one with --chunk-length"),
+        ("visual-block-single-task1", {}, "all must have images or none"),
+        ("hanoi-lite-single-task1", {"weights": (1,)}, "for each of the 2 --data"),
+        ("hanoi-lite-single-task1", {"features": "xyz-10"}, "does not work with --features"),
+        (LITE, {"algorithm": "dagger"}, "does not work with several --data"),
+    ],
+)
+def test_a_mixture_that_cannot_work_is_refused_before_anything_is_built(other, fields, words, tmp_path):
+    with pytest.raises(UsageError, match=words):
+        train(tiny([f"ocbench/{LITE}", f"ocbench/{other}"], None, **fields))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_policy_in_another_action_space_predicts_actions_of_that_space(blocks, tmp_path):
+    options = {"policy": "l1", "width": 64, "batch_size": 128, "steps": 600, "learning_rate": 0.01, "bf16": False}
+    result = train(tiny(blocks, tmp_path, action_space="end_effector_pose", eval_episodes=1, **options))
+    batch = next(ChunkDataset(load_dataset(blocks), action_space="end_effector_pose").peek(200))
+    errors = load_policy(tmp_path).act(batch["observation.state"]) - batch["action"]
+    assert errors[..., :3].norm(dim=-1).median() < 0.04 and result["test_mse"] > 0  # metres
+
+
+def write_foreign(root, cameras):
+    """Another robot's episodes, without outcomes or rewards. Its two actions lie far outside [-1, 1]."""
+    rng = np.random.default_rng(0)
+    with EpisodeWriter(root, TaskInfo(name="me/pusher", goal="Push.", fps=10, chunk_length=2)) as writer:
+        for _ in range(20):
+            goal = rng.uniform(100, 500, (6, 2)).astype(np.float32)
+            vectors = {"observation.state": rng.normal(size=(6, 3)).astype(np.float32)}
+            vectors |= {"observation.environment_state": goal, "action": goal + 50}
+            writer.add_episode(vectors | {key: np.zeros((6, *shape), np.uint8) for key, shape in cameras.items()})
+    return root
+
+
+class ReachGoal(gymnasium.Env):
+    """Succeeds if its one action is within 40 of the goal plus 50."""
+
+    action_space = gymnasium.spaces.Box(0, 1000, (2,))
+    observation_space = gymnasium.spaces.Dict(
+        agent_pos=gymnasium.spaces.Box(-9, 9, (3,)), environment_state=gymnasium.spaces.Box(0, 1000, (2,))
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        goal = self.np_random.uniform(200, 400, 2).astype(np.float32)
+        self.observation = {"agent_pos": np.zeros(3, np.float32), "environment_state": goal}
+        return self.observation, {}
+
+    def step(self, action):
+        success = bool(np.abs(action - self.observation["environment_state"] - 50).max() < 40)
+        return copy.deepcopy(self.observation), float(success), True, False, {"is_success": success}
+
+
+def test_another_robots_data_train_and_are_scored_only_in_a_named_environment(tmp_path, monkeypatch):
+    data = write_foreign(tmp_path / "pusher", cameras={})
+    options = {"policy": "l1", "learning_rate": 0.01, "eval_episodes": None, "bf16": False}
+    assert "score" not in train(tiny(data, None, steps=1, **options))
+    for fields, words in (({"eval_episodes": 5}, "give --env"), ({"env": "Missing-v0"}, "cannot make Missing-v0")):
+        with pytest.raises(UsageError, match=words):
+            train(tiny(data, None, steps=2, **options | fields))
+    spec = gymnasium.envs.registration.EnvSpec("ReachGoal-v0", ReachGoal, max_episode_steps=5)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert train(tiny(data, None, steps=600, env=spec.id, **options))["success_rate"] > 0.9
+    assert load_policy(tmp_path / "runs/me-pusher-l1").architecture.chunk_length == 2
+
+
+def test_another_robots_cameras_may_have_any_names_and_sizes(tmp_path):
+    cameras = {"observation.image": (32, 48, 3), "observation.images.top": (40, 32, 3)}
+    train(tiny(write_foreign(tmp_path / "pusher", cameras), tmp_path / "run", policy="bc", steps=1, batch_size=2))
+    policy = load_policy(tmp_path / "run")
+    batch = next(ChunkDataset(load_dataset(tmp_path / "pusher"), images=True).peek(3))
+    assert policy.architecture.cameras == cameras and policy.act(policy.observation_of(batch)).shape == (3, 2, 2)
+    assert (policy.normalization.state_centre[3:] > 100).all()

@@ -16,7 +16,7 @@ CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def tiny(data, out, **fields):
-    return TrainConfig(**{"data": data and str(data), "out": out, "steps": 4, "compile": False, **TINY, **fields})
+    return TrainConfig(**{"data": data, "out": out, "steps": 4, "compile": False, **TINY, **fields})
 
 
 def header_of(path):

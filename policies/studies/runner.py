@@ -90,7 +90,7 @@ def _prepare_run(study: Study, task: Task, settings: Settings, root: Path) -> Tr
             knobs=knobs,
         )
     )
-    return replace(config, data=str(folder), episodes=episodes)
+    return replace(config, data=(str(folder),), episodes=episodes)
 
 
 def require_own_outputs(root: Path) -> None:

@@ -1,10 +1,12 @@
 """Reading and writing checkpoints, which are safetensors files.
 
-A run has two. `policy.safetensors` holds all that using the policy takes. `trainer.safetensors` holds the same and
-Adam's state, and is for resuming.
+A run has two. `policy.safetensors` holds all that using the policy takes. `trainer.safetensors` is for resuming. It
+holds the same, and under the prefixes in `TRAINER_PREFIXES` what only training needs.
 
 A file's metadata has two entries. `ocbench` is a JSON header with `format_version` and the fields of `Checkpoint` that
-are not tensors. `sha256` is a checksum of that header and of every tensor. Format 1 has no checksum, metrics or
+are not tensors. `sha256` is a checksum of that header and of every tensor.
+
+Format 2 has only cloned policies, with no helper networks or replay buffer. Format 1 also has no checksum, metrics or
 versions, and its `trainer.safetensors` has only the step in its header.
 """
 
@@ -23,14 +25,16 @@ from torch import Tensor
 from ocbench_data.data.demonstrations import names_a_repo
 from ocbench_data.errors import UsageError
 from ocbench_data.store.files import write_atomically
+from ocbench_policies.algorithms import CLASSES, load_algorithm
 from ocbench_policies.heads import head_names
 from ocbench_policies.models.architecture import Architecture
 from ocbench_policies.models.policy import Policy
 from ocbench_policies.training.torch_settings import torch_defaults
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 POLICY_FILE, TRAINER_FILE = "policy.safetensors", "trainer.safetensors"
-OPTIMIZER_PREFIX = "adam/"
+TRAINER_PREFIXES = {"optimizer": "adam/", "helper_networks": "helpers/", "replay_buffer": "replay/"}
+"""The fields of `Checkpoint` that `policy.safetensors` leaves out, each with the prefix of its tensors' names."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +54,11 @@ class Checkpoint:
     weights: dict[str, Tensor]
     """The policy's `state_dict`, which includes its normalisation."""
     optimizer: dict[str, Tensor]
-    """Adam's state. It is empty in `policy.safetensors`."""
+    """Adam's state."""
+    helper_networks: dict[str, Tensor] = field(default_factory=dict)
+    """The weights of the algorithm's networks that do not act, such as target networks."""
+    replay_buffer: dict[str, Tensor] = field(default_factory=dict)
+    """The samples that an online run has collected."""
 
 
 class DamagedCheckpoint(UsageError):
@@ -65,7 +73,7 @@ class DamagedCheckpoint(UsageError):
         if path.name == POLICY_FILE and path.with_name(TRAINER_FILE).exists():
             remedy = f"repeat the run's command, which writes it again from {TRAINER_FILE}, or {remedy}"
         elif path.name == TRAINER_FILE and path.with_name(POLICY_FILE).exists():
-            remedy += f", or delete it to go on from {POLICY_FILE} without Adam's state"
+            remedy += f", or, if it is of a cloning run, delete it to go on from {POLICY_FILE} without Adam's state"
         elif path.parent.parent.name == "snapshots":
             remedy = f"delete {path.resolve()} from the Hub's cache, so that it is downloaded again"
         return f"{path} is damaged or not one of our checkpoints ({fault}): {remedy}"
@@ -81,11 +89,13 @@ def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    """Write a checkpoint file atomically. Only `trainer.safetensors` gets the optimizer's state."""
+    """Write a checkpoint file atomically. Only `trainer.safetensors` gets what resuming alone needs."""
     fields = dict(vars(checkpoint))
-    tensors, optimizer = dict(fields.pop("weights")), fields.pop("optimizer")
-    if path.name == TRAINER_FILE:
-        tensors |= {OPTIMIZER_PREFIX + name: tensor for name, tensor in optimizer.items()}
+    tensors = dict(fields.pop("weights"))
+    for group, prefix in TRAINER_PREFIXES.items():
+        named = {prefix + name: tensor for name, tensor in fields.pop(group).items()}
+        if path.name == TRAINER_FILE:
+            tensors |= named
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     header = json.dumps({"format_version": FORMAT_VERSION, **fields})
     write_atomically(path, save(tensors, {"ocbench": header, "sha256": _checksum(header, tensors)}))
@@ -104,9 +114,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if (version != 1 or "sha256" in metadata) and metadata["sha256"] != _checksum(metadata["ocbench"], tensors):
             raise ValueError("it fails its checksum")
         if version <= FORMAT_VERSION:
-            names = [name for name in tensors if name.startswith(OPTIMIZER_PREFIX)]
-            optimizer = {name.removeprefix(OPTIMIZER_PREFIX): tensors.pop(name) for name in names}
-            return Checkpoint(**fields, weights=tensors, optimizer=optimizer)
+            for group, prefix in TRAINER_PREFIXES.items():
+                names = [name for name in tensors if name.startswith(prefix)]
+                fields[group] = {name.removeprefix(prefix): tensors.pop(name) for name in names}
+            return Checkpoint(**fields, weights=tensors)
     except (SafetensorError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise DamagedCheckpoint(path, error) from error
     raise UsageError(f"{path} has format version {version}: upgrade ocbench-data")
@@ -118,9 +129,11 @@ def restore_policy(checkpoint: Checkpoint, path: Path) -> Policy:
         raise UsageError(f"{path} has an architecture with {min(unknown)!r}, which is new: upgrade ocbench-data")
     if (head := checkpoint.architecture.get("head")) and head not in head_names():
         raise UsageError(f"{path} has a {head!r} head: install the package that provides it, or call register_head")
+    if (algorithm := checkpoint.config.get("algorithm", "cloning")) not in CLASSES:
+        raise UsageError(f"{path} was trained by {algorithm!r}, which is new: upgrade ocbench-data")
     try:
         with torch_defaults():
-            policy = Policy(Architecture.from_stored(checkpoint.architecture))
+            policy = Policy(Architecture.from_stored(checkpoint.architecture), load_algorithm(algorithm).actor)
             policy.load_state_dict(checkpoint.weights)
     except (TypeError, RuntimeError) as error:
         raise DamagedCheckpoint(path, "its weights do not fit its architecture") from error

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from ocbench_data import GenerationConfig, get_task
 from ocbench_data.generate.config import ImageConfig
-from ocbench_data.generate.job import plan_pool
+from ocbench_data.generate.pool import plan_pool
 from ocbench_data.generate.recipe import blank_manifest, recipe_differences
+from ocbench_data.store.checksums import json_digest
 from ocbench_data.store.files import foreign_files
-from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, Manifest, json_digest
-from ocbench_data.store.writer import differences
+from ocbench_data.store.manifest import MANIFEST, Manifest, differences
+from ocbench_data.store.schema import IMAGE_KEYS
 from ocbench_policies.training.config import RunConfig
 
 SMALL_RESOLUTION, PAPER_RESOLUTION = 64, 224
@@ -20,7 +21,7 @@ SUFFIX_DIGITS = 8
 
 def default_dataset(config: RunConfig) -> GenerationConfig:
     """Return the settings that generate the dataset of a run without `--data`."""
-    task = get_task(config.task)
+    task = get_task(config.tasks[0])
     resolution = SMALL_RESOLUTION if config.preset == "small" else PAPER_RESOLUTION
     return GenerationConfig(
         task=task.name,

@@ -20,6 +20,7 @@ from ocbench_policies.training import runs
 from ocbench_policies.training.checkpoint import Checkpoint
 from ocbench_policies.training.config import RunConfig
 from ocbench_policies.training.metrics import Dashboards, Row, describe
+from ocbench_policies.training.online import OnlineData
 from ocbench_policies.training.ranks import Ranks
 from ocbench_policies.training.sources import Source
 from ocbench_policies.training.torch_settings import seed_torch
@@ -47,6 +48,8 @@ class TrainingLoop:
     """The training and validation samples."""
     algorithm: Algorithm
     """The networks and their optimiser, ready for `update`."""
+    online: OnlineData | None
+    """The policy's own episodes, if the run learns from them."""
     ranks: Ranks
     """The processes that train together. Each runs this loop, and only the first writes files."""
     step: int
@@ -120,6 +123,8 @@ class TrainingLoop:
             raise KeyboardInterrupt
 
     def _take_step(self, batch: Batch) -> None:
+        if self.online:
+            batch = self.online.mix_into(batch, self.step)
         seed_torch(hash((self.config.seed, self.ranks.rank, self.step)), self.ranks.device)
         self._loss_sum += self.algorithm.update(batch)
         self._unreported_steps += 1
@@ -159,6 +164,8 @@ class TrainingLoop:
             versions=library_versions(),
             weights=self.algorithm.policy.state_dict(),
             optimizer=self.algorithm.optimizer.state_tensors(),
+            helper_networks=self.algorithm.helper_networks().state_dict(),
+            replay_buffer=self.online.buffer.state_tensors() if self.online else {},
         )
         runs.save_run(self.folder, checkpoint)
 

@@ -8,11 +8,15 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensorMode
 
+from ocbench_data.data.windows import Batch
 from ocbench_data.errors import UsageError
-from ocbench_data.runtime.machine import local_ranks, usable_memory
+from ocbench_data.runtime.machine import usable_memory
+from ocbench_data.runtime.ranks import local_world_size
 from ocbench_policies.heads import load_head
-from ocbench_policies.models.architecture import ACTIONS, Architecture
-from ocbench_policies.models.policy import Policy
+from ocbench_policies.models.architecture import Architecture
+from ocbench_policies.models.inputs import blank_batch
+from ocbench_policies.training.config import RunConfig
+from ocbench_policies.training.networks import new_algorithm, untrained_policy
 
 REMEDY = "lower --batch-size or --width"
 COPIES_PER_WEIGHT = 4
@@ -21,47 +25,59 @@ NEEDS_VALUES = (DataDependentOutputException, DynamicOutputShapeException)
 """What fake tensors raise if a loss depends on their values. The estimate then ends there, and is too low."""
 
 
-def training_bytes(architecture: Architecture, batch_size: int, *, bf16: bool) -> tuple[int, int]:
-    """Return the bytes that training takes for the weights, and those for a batch. Nothing is allocated.
+def training_bytes(config: RunConfig, architecture: Architecture, batch_size: int, *, bf16: bool) -> tuple[int, int]:
+    """Return the bytes that a run's algorithm takes for its weights, and those for a batch. Nothing is allocated.
 
-    The loss is traced on fake tensors, which have shapes and no data. A batch takes whatever the trace saves for the
+    The losses are traced on fake tensors, which have shapes and no data. A batch takes whatever the trace saves for the
     backward pass.
     """
-    kept: set[torch.UntypedStorage] = set()
+    saved_for_backward: set[torch.UntypedStorage] = set()
 
-    def keep(tensor: Tensor) -> None:
-        kept.add(tensor.untyped_storage())
+    def save(tensor: Tensor) -> None:
+        saved_for_backward.add(tensor.untyped_storage())
 
     if getattr(load_head(architecture.head), "columns", ()):
         # Only the data know the shapes of its labels, so plain regression of the same size stands in for the head.
         architecture = replace(architecture, head="bc")
     with torch.device("meta"):
-        policy = Policy(architecture)
+        algorithm = new_algorithm(config, untrained_policy(config, architecture))
     with FakeTensorMode():  # unlike the meta device, it has autocast
-        named = [*policy.named_parameters(), *policy.named_buffers()]
+        named = [*algorithm.named_parameters(), *algorithm.named_buffers()]
         state = {name: torch.empty(t.shape, dtype=t.dtype, requires_grad=t.requires_grad) for name, t in named}
-        shape = (batch_size, architecture.history, *architecture.observation_shape)
-        observation = torch.empty(shape, dtype=torch.uint8 if architecture.encoder else torch.float32)
-        chunk = torch.empty(batch_size, architecture.chunk_length, ACTIONS)
+        batch = _blank_training_batch(architecture, batch_size)
         with (
-            torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor),
+            torch.autograd.graph.saved_tensors_hooks(save, torch.as_tensor),
             torch.autocast("cpu", torch.bfloat16, enabled=bf16),
             contextlib.suppress(*NEEDS_VALUES),
         ):
-            torch.func.functional_call(policy, state, (observation, chunk))
-    weights = {tensor.untyped_storage() for tensor in state.values()}
-    batch = kept - weights | {observation.untyped_storage(), chunk.untyped_storage()}
-    return COPIES_PER_WEIGHT * sum(storage.nbytes() for storage in weights), sum(storage.nbytes() for storage in batch)
+            torch.func.functional_call(algorithm, state, (batch,))
+    weight_bytes = sum(tensor.nbytes * (COPIES_PER_WEIGHT if tensor.requires_grad else 1) for tensor in state.values())
+    activations = saved_for_backward - {tensor.untyped_storage() for tensor in state.values()}
+    inputs = {tensor.untyped_storage() for tensor in batch.values()}
+    return weight_bytes, sum(storage.nbytes() for storage in activations | inputs)
 
 
-def require_memory(architecture: Architecture, batch_size: int, device: torch.device, *, bf16: bool) -> None:
+def _blank_training_batch(architecture: Architecture, size: int) -> Batch:
+    """Return a batch of zeros with every key that any algorithm reads."""
+    observations = blank_batch(architecture, size)
+    return (
+        observations
+        | {f"n_step.{key}": rows for key, rows in observations.items()}
+        | dict.fromkeys(("n_step.reward", "n_step.discount", "outcome"), torch.zeros(size))
+        | {"action": torch.zeros(size, architecture.chunk_length, architecture.action_size)}
+    )
+
+
+def require_memory(
+    config: RunConfig, architecture: Architecture, batch_size: int, device: torch.device, *, bf16: bool
+) -> None:
     """Refuse a run that is too large for the host, where the system would kill it without a word, or for the GPU."""
-    weights, batch = training_bytes(architecture, batch_size, bf16=bf16)
+    weights, batch = training_bytes(config, architecture, batch_size, bf16=bf16)
     if device.type == "cuda":
         batch //= 2  # compiling may shrink it, and a GPU that runs out all the same says so at the first step
         limit = torch.cuda.mem_get_info(device)[1]
     else:
-        limit = usable_memory() // local_ranks()
+        limit = usable_memory() // local_world_size()
     if weights + batch > limit:
         what, remedy = f"a batch of {batch_size:,}", REMEDY
         if weights > limit:

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from ocbench_data.errors import UsageError
-from ocbench_data.runtime.machine import launch_rank
+from ocbench_data.runtime.ranks import launch_rank, local_rank
 
 Result = TypeVar("Result")
 TIMEOUT = datetime.timedelta(hours=3)
@@ -23,7 +22,8 @@ def rank_device() -> torch.device:
     """Return this process's device, and make it the current one: under torchrun, the GPU of its local rank."""
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    index = int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else torch.cuda.current_device()
+    if (index := local_rank()) is None:
+        index = torch.cuda.current_device()
     if index >= (count := torch.cuda.device_count()):
         raise UsageError(f"each rank needs a GPU of its own, and there are {count}: pass --nproc-per-node {count}")
     torch.cuda.set_device(index)

@@ -15,7 +15,7 @@ from typing import Any
 from ocbench_data.errors import UsageError
 from ocbench_data.runtime.locks import try_lock
 from ocbench_data.store.files import foreign_files, write_atomically
-from ocbench_data.store.writer import differences
+from ocbench_data.store.manifest import differences
 from ocbench_policies.training.checkpoint import (
     POLICY_FILE,
     TRAINER_FILE,
@@ -24,12 +24,13 @@ from ocbench_policies.training.checkpoint import (
     write_checkpoint,
 )
 from ocbench_policies.training.config import RunConfig, TrainConfig
+from ocbench_policies.training.conflicts import ONLINE_FIELDS
 from ocbench_policies.training.metrics import METRICS_FILE, Row, format_rows, read_metrics, summarise
 
 CONFIG_FILE, RESULT_FILE, LOCK_FILE = "config.json", "result.json", ".lock"
-NOT_STORED = ("out", "data", "compile", "bf16", "wandb", "backend", "dataset_episodes")
+NOT_STORED = ("out", "data", "compile", "bf16", "wandb", "backend", "tasks", "dataset_episodes")
 """The fields of a config that say where and how a run is computed. They may differ when it is resumed."""
-FREE_TO_CHANGE = ("steps", "eval_every", "eval_episodes", "test_mse", "default_data")
+FREE_TO_CHANGE = ("steps", "eval_every", "eval_episodes", "test_mse", "env", "default_data")
 """The stored fields that may differ when a run is resumed."""
 VALUES_IN_OLD_RUNS = {"default_data": True}
 """What to assume for a field that an older checkpoint lacks, where that is not the default of `TrainConfig`."""
@@ -41,7 +42,7 @@ def stored_config(config: TrainConfig) -> dict[str, Any]:
     `default_data` says whether the run had no `--data`. The trainer adds `data`, the fingerprint of the episodes.
     """
     fields = {name: value for name, value in asdict(config).items() if name not in NOT_STORED}
-    return json.loads(json.dumps(fields | {"default_data": config.data is None}))
+    return json.loads(json.dumps(fields | {"default_data": not config.data}))
 
 
 def complete_config(stored: dict[str, Any]) -> dict[str, Any]:
@@ -56,16 +57,30 @@ def require_same_run(folder: Path, saved: Checkpoint, config: RunConfig) -> None
     free = {"data", *FREE_TO_CHANGE}
     if config.data:
         free |= {"episodes", "knobs"}  # they only describe the data, and the fingerprint covers that
+    if all(fields["online_from"] is None or fields["online_from"] >= saved.step for fields in (stored, asked)):
+        free |= set(ONLINE_FIELDS)  # they have not affected any step so far
     for fields in (stored, asked):
         fields["outcomes"] = fields["outcomes"] or "successful"
     compared = ({name: value for name, value in fields.items() if name not in free} for fields in (stored, asked))
     if changes := list(differences(*compared)):
         raise UsageError(f"{folder} holds a run with {'; '.join(changes)}: repeat that, or choose another --out")
+    if config.algorithm != "cloning" and not saved.optimizer and not is_finished(saved, config):
+        raise UsageError(
+            f"{folder} has no {TRAINER_FILE}, which holds the critics and the replay buffer of a run: "
+            "restore it from a copy, or choose another --out"
+        )
     if config.steps < saved.step:
         raise UsageError(
             f"{folder} holds a run that has taken {saved.step:,} steps, more than {config.steps:,}: "
             "raise --steps, or choose another --out"
         )
+
+
+def is_finished(saved: Checkpoint, config: RunConfig) -> bool:
+    """Return whether a saved run has taken the steps that a config asks for, and was evaluated after the last."""
+    return saved.metrics is not None and any(
+        row["step"] == saved.config["steps"] == config.steps for row in saved.metrics
+    )
 
 
 @contextlib.contextmanager

@@ -1,13 +1,13 @@
 """torch's process-wide settings: keeping the caller's from changing a run, and a run from changing the caller's."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 import torch
 import torch.distributed as dist
 
 from ocbench_data.runtime.machine import usable_cores
+from ocbench_data.runtime.ranks import local_rank
 
 
 @contextlib.contextmanager
@@ -44,7 +44,7 @@ def threads_within_quota() -> Iterator[None]:
     """Use no more threads than this process has cores. torch counts those of the host, whatever a container's quota."""
     before = torch.get_num_threads()
     # torchrun limits each rank to one thread, which would leave cores idle.
-    torch.set_num_threads(usable_cores() if "LOCAL_RANK" in os.environ else min(before, usable_cores()))
+    torch.set_num_threads(usable_cores() if local_rank() is not None else min(before, usable_cores()))
     try:
         yield
     finally:

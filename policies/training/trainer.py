@@ -3,26 +3,31 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from ocbench_data.errors import UsageError
-from ocbench_policies.algorithms.cloning import BehaviorCloning
 from ocbench_policies.algorithms.optimization import OptimizerSettings, supports_bf16
 from ocbench_policies.models.architecture import Architecture
+from ocbench_policies.models.inputs import state_of
 from ocbench_policies.models.normalization import POSITION_FACTORS
 from ocbench_policies.models.policy import Policy
 from ocbench_policies.training import runs
 from ocbench_policies.training.checkpoint import TRAINER_FILE, Checkpoint, restore_policy
 from ocbench_policies.training.config import RunConfig, TrainConfig
-from ocbench_policies.training.episodes import open_training_episodes, task_of
+from ocbench_policies.training.episodes import open_training_episodes, tasks_of
 from ocbench_policies.training.loop import TrainingLoop
 from ocbench_policies.training.memory import memory_errors, require_memory
 from ocbench_policies.training.metrics import Row, summarise
+from ocbench_policies.training.networks import architecture_of, new_algorithm, smallest_architecture, untrained_policy
+from ocbench_policies.training.online import OnlineData
 from ocbench_policies.training.ranks import Ranks, join_ranks
 from ocbench_policies.training.sources import Source, StoredSource, StreamingSource
 from ocbench_policies.training.torch_settings import threads_within_quota, torch_defaults
+from ocbench_policies.training.validation import make_environment
+
+FITTING_STATES = 100_000
+"""The number of random states to which a policy's normalisation is fitted, if `--features` asks for one."""
 
 
 def train(config: TrainConfig) -> Row:
@@ -42,7 +47,7 @@ def train(config: TrainConfig) -> Row:
         _compiler_errors(),
         contextlib.ExitStack() as stack,
     ):
-        config = config.with_preset(task_of(config), on_gpu=ranks.device.type == "cuda")
+        config = config.with_preset(*tasks_of(config), on_gpu=ranks.device.type == "cuda")
         if config.batch_size % ranks.size:
             raise UsageError(
                 f"batch_size {config.batch_size} does not divide among {ranks.size} ranks: choose a multiple"
@@ -51,7 +56,7 @@ def train(config: TrainConfig) -> Row:
         ranks.run_on_first(lambda: stack.enter_context(runs.lock_folder(folder)))
 
         saved = _open_saved_run(folder, config, ranks)
-        if saved and saved.metrics and saved.config["steps"] == saved.metrics[-1]["step"] == config.steps:
+        if saved and runs.is_finished(saved, config):
             return _confirm_finished(folder, saved, config, ranks)
         loop = _prepare_loop(folder, saved, config, ranks)
         del saved  # frees its tensors
@@ -92,25 +97,26 @@ def _prepare_loop(folder: Path, saved: Checkpoint | None, config: RunConfig, ran
         compile=config.compile,
         bf16=supports_bf16(ranks.device) if config.bf16 is None else config.bf16,
     )
+    if config.env and config.eval_episodes:
+        make_environment(config.env).close()  # a wrong name should not wait for the first evaluation
     batch_size = config.batch_size // ranks.size
     # Generating data takes minutes, so memory is first checked with the smallest observations that there could be.
-    require_memory(_architecture(config, state_size=1, resolution=32), batch_size, ranks.device, bf16=settings.bf16)
-    source: Source
-    if config.streaming:
-        source = StreamingSource(config)
-    else:
-        saved_config = runs.complete_config(saved.config) if saved else None
-        source = StoredSource(config, open_training_episodes(config, ranks, saved_config))
-    architecture = _architecture(config, **source.architecture_fields)
-    require_memory(architecture, batch_size, ranks.device, bf16=settings.bf16)
+    require_memory(config, smallest_architecture(config), batch_size, ranks.device, bf16=settings.bf16)
+    source = _open_source(config, ranks, saved)
+    architecture = architecture_of(config, **source.architecture_fields)
+    require_memory(config, architecture, batch_size, ranks.device, bf16=settings.bf16)
 
     policy = restore_policy(saved, folder / TRAINER_FILE) if saved else _new_policy(architecture, config, source)
-    algorithm = BehaviorCloning(policy)
+    algorithm = new_algorithm(config, policy)
     algorithm.prepare(settings)
+    online = None if config.online_from is None else OnlineData(config, algorithm, ranks)
     for line in _describe_plan(config, policy, source, settings, ranks):
         ranks.print(line)
     if saved:
+        algorithm.helper_networks().load_state_dict(saved.helper_networks)
         algorithm.optimizer.load_state_tensors(saved.optimizer)
+        if online:
+            online.buffer.load_state_tensors(saved.replay_buffer)
         for note in _notes_on_resuming(saved, config, policy.architecture.version == architecture.version):
             ranks.print(f"note: {note}")
     return TrainingLoop(
@@ -119,25 +125,29 @@ def _prepare_loop(folder: Path, saved: Checkpoint | None, config: RunConfig, ran
         folder=folder,
         source=source,
         algorithm=algorithm,
+        online=online,
         ranks=ranks,
         step=settings.first_step,
         rows=(saved and saved.metrics) or [],
     )
 
 
-def _architecture(config: RunConfig, **from_data: Any) -> Architecture:
-    """Return the architecture that a config asks for, with the fields that depend on the data."""
-    names = ("task", "width", "depth", "chunk_length", "history", "control", "encoder", "crop", "blind")
-    return Architecture(head=config.policy, **{name: getattr(config, name) for name in names}, **from_data)
+def _open_source(config: RunConfig, ranks: Ranks, saved: Checkpoint | None) -> Source:
+    """Return the run's samples."""
+    if config.streaming:
+        return StreamingSource(config)
+    saved_config = runs.complete_config(saved.config) if saved else None
+    return StoredSource(config, open_training_episodes(config, ranks, saved_config))
 
 
 def _new_policy(architecture: Architecture, config: RunConfig, source: Source) -> Policy:
     """Return an untrained policy whose normalisation is fitted to the data."""
     torch.manual_seed(config.seed)
-    policy = Policy(architecture)
+    policy = untrained_policy(config, architecture)
     policy.fit_actions(source.fitting_actions())
-    if config.features in POSITION_FACTORS:
-        policy.normalization.fit_states(source.fitting_states(), source.state_names, config.features)
+    if config.features in POSITION_FACTORS and architecture.state_size:
+        states = state_of(source.fitting_batch(FITTING_STATES), architecture).flatten(0, -2)
+        policy.normalization.fit_states(states, source.state_names, config.features)
     return policy
 
 
@@ -146,11 +156,20 @@ def _describe_plan(
 ) -> Iterator[str]:
     """Yield lines that say what is trained, on which data, and for how long."""
     weights = sum(parameter.numel() for parameter in policy.parameters())
-    network = f"{config.policy} [{config.width}] x {config.depth} ({weights:,} weights)"
+    method = config.policy if config.algorithm == "cloning" else f"{config.algorithm} with {config.policy}"
+    tasks = " and ".join(policy.architecture.task_names) or "another robot's data"
+    network = f"{method} [{config.width}] x {config.depth} ({weights:,} weights)"
     hardware = f"{ranks.size} x {ranks.device.type}" + (" in bf16" if settings.bf16 else "")
-    yield f"{config.preset} preset: {network} on {config.task}, into {config.out}"
+    yield f"{config.preset} preset: {network} on {tasks}, into {config.out}"
     yield f"data: {source.summary}"
     yield f"steps {settings.first_step:,} to {config.steps:,} with batches of {config.batch_size}, on {hardware}"
+    if config.online_from is not None:
+        yield (
+            f"from step {config.online_from:,}, half of each batch comes from the policy's own episodes: "
+            f"{config.online_episodes:,} new ones every {config.online_every:,} steps"
+        )
+    if not config.task and not config.env:
+        yield "only losses are measured: to score the policy, name a Gymnasium environment with --env"
 
 
 def _notes_on_resuming(saved: Checkpoint, config: RunConfig, has_current_networks: bool) -> Iterator[str]:
