@@ -1,22 +1,31 @@
+import dataclasses
 import json
+import shutil
 import sys
 import types
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import paired_policies
+import pandas as pd
 import pytest
 import torch
 from helpers import FIXTURES, LITE
-from test_policies import tiny
+from test_policies import ROBOT, tiny
 
-from ocbench_data import BatchedEnv, Oracle, UsageError
-from ocbench_policies import Agent
+from ocbench_data import BatchedEnv, Oracle, UsageError, get_task
+from ocbench_data.seeds import episode_seed
+from ocbench_policies import Agent, compare, evaluate_episodes
 from ocbench_policies.eval import main as ocb_eval
 from ocbench_policies.rollout import evaluation
+from ocbench_policies.rollout.comparison import paired_interval
 from ocbench_policies.rollout.control import ChunkController
 from ocbench_policies.rollout.evaluation import evaluate
+from ocbench_policies.rollout.reference import reference_envs
 from ocbench_policies.rollout.scores import wilson_interval
+from ocbench_policies.rollout.videos import VideoSelection
+from ocbench_policies.training.checkpoint import read_checkpoint, write_checkpoint
 
 BRIEF = 12
 """Steps in an episode, for tests that do not need whole ones."""
@@ -99,7 +108,7 @@ def countdown(limit=6, name="Countdown-v0", **options):
 
 
 def lengths_of(episodes):
-    return np.array([1 + evaluation.episode_seed(0, "eval", index) % 8 for index in range(episodes)])
+    return np.array([1 + episode_seed(0, "eval", index) % 8 for index in range(episodes)])
 
 
 HALF = Agent(lambda observation: np.full((len(observation), 1, 7), 0.5))
@@ -225,9 +234,11 @@ def test_scores_do_not_depend_on_torchs_global_settings_and_leave_its_generator_
 
 def test_the_oracle_is_asked_about_each_episode_under_its_own_seed(monkeypatch):
     asked = []
-    monkeypatch.setattr(Oracle, "chunk", lambda _, states, length: asked.append(states["seed"]) or np.zeros((2, 3, 7)))
+    monkeypatch.setattr(
+        Oracle, "chunk", lambda _, states, *options: asked.append(states["seed"]) or np.zeros((2, 3, 7))
+    )
     evaluate(Agent(lambda state: torch.zeros(2, 3, 7), LITE), 2, backend="mujoco", oracle=True)
-    assert asked[0].tolist() == [evaluation.episode_seed(0, "eval", index) for index in range(2)]
+    assert asked[0].tolist() == [episode_seed(0, "eval", index) for index in range(2)]
 
 
 REFERENCE_FLAGS = [str(FIXTURES / "policy-v1-flow.safetensors"), "--simulator", "reference", "--episodes", "20"]
@@ -278,6 +289,153 @@ def test_the_paired_check_tells_our_simulator_from_one_with_weaker_servos(gain, 
     assert ("between pinch points, mm | 0.0 |" in capsys.readouterr().out) == holds
 
 
+def test_an_environment_that_would_misread_the_actions_is_refused():
+    with pytest.raises(UsageError, match="action_space='joint_position'"):
+        evaluate(tiny(action_space="joint_position"), 1, env=gymnasium.make(f"ocbench/{LITE}-v0"))
+
+
+def test_absolute_actions_move_the_reference_as_they_move_our_environment(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ocbench", types.SimpleNamespace(make=lambda name: WithState(1)))
+    pose = torch.tensor([0.4, 0.1, 0.3, 0, 1, 0, 0, 0.5]).expand(1, 3, -1)
+    agent, ends = Agent(lambda state: pose, LITE, action_space="end_effector_pose"), []
+    ours = gymnasium.make(f"ocbench/{LITE}-v0", max_episode_steps=15, action_space="end_effector_pose")
+    with reference_envs(get_task(LITE), 1, action_space="end_effector_pose") as (converted,):
+        for env in (ours, converted):
+            evaluate(agent, 1, env=env)
+            ends.append(env.unwrapped.batch.states()[0])
+    torch.testing.assert_close(*ends, atol=1e-3, rtol=0)
+    assert ends[0][12:15].tolist() == pytest.approx([-0.25, 1, 3], abs=0.2)  # in the observation's units
+
+
+def test_a_policy_of_a_mixture_is_scored_on_each_of_its_tasks():
+    double = "block-lite-double-task1"
+    scores = evaluate(tiny(tasks=(LITE, double), state_size=37), 1, backend="mujoco")
+    assert (scores["episodes"], scores["mean_length"], scores["subgoals_needed"]) == (2, (200 + 400) / 2, (2 + 4) / 2)
+    assert scores[f"{LITE}/score"] == scores[f"{double}/score"] == scores["subgoals_reached"] == 0
+
+
+class Planar(gymnasium.Env):
+    """It observes as LeRobot's environments do, and pays its first action, which is far outside [-1, 1]."""
+
+    action_space = gymnasium.spaces.Box(0, 512, (2,))
+
+    def __init__(self, camera):
+        box, images = gymnasium.spaces.Box, {camera: gymnasium.spaces.Box(0, 255, (24, 32, 3), np.uint8)}
+        parts = {"agent_pos": box(0, 1, (2,)), "environment_state": box(0, 1, (3,))}
+        self.observation_space = gymnasium.spaces.Dict(parts | {"pixels": gymnasium.spaces.Dict(images)})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), float(action[0]), False, False, {}
+
+
+def save_policy(policy, folder):
+    folder.mkdir()
+    shutil.copy(FIXTURES / "policy-v2-flow.safetensors", path := folder / "policy.safetensors")
+    fields = {"architecture": vars(policy.architecture), "weights": policy.state_dict()}
+    write_checkpoint(path, dataclasses.replace(read_checkpoint(path), **fields))
+    return str(folder)
+
+
+@pytest.mark.parametrize("images", [{}, {"cameras": {"observation.images.top": (24, 32, 3)}, "encoder": "test_resnet"}])
+def test_ocb_eval_plays_a_policy_of_another_robot_in_a_named_environment(images, tmp_path, monkeypatch, capsys):
+    spec = gymnasium.envs.registration.EnvSpec("Planar-v0", Planar, max_episode_steps=4, disable_env_checker=True)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    policy = tiny(**ROBOT, **images, history=2)
+    policy.fit_actions(torch.full((9, 2), 300.0))
+    run = save_policy(policy, tmp_path / "run")
+    ocb_eval([run, "--env", "Planar-v0", "--env-options", '{"camera": "top"}', "--episodes", "3", "--json"])
+    assert json.loads(capsys.readouterr().out)["score"] == pytest.approx(4 * 300)
+    assert evaluate(policy, 3, env=gymnasium.make_vec("Planar-v0", 2, camera="top"))["score"] == pytest.approx(4 * 300)
+    for flags, complaint in [([], "with --env"), (["--env", "Planar-v0"], "check --env-options")]:
+        with pytest.raises(SystemExit, match=complaint):
+            ocb_eval([run, *flags])
+
+
+def test_a_comparison_is_of_pairs_of_episodes():
+    def play(action, seed=0):
+        return evaluate_episodes(Agent(lambda _: np.full((1, 1, 7), action)), 30, env=countdown(key="no"), seed=seed)
+
+    gaps = 0.1 * lengths_of(30).clip(max=6)
+    result = compare(play(0.8), play(0.9))
+    assert (result["difference"], result["wins"], result["losses"]) == (pytest.approx(gaps.mean()), 30, 0)
+    assert result["difference_high"] - gaps.mean() == pytest.approx(1.96 * gaps.std(ddof=1) / 30**0.5, rel=1e-3)
+    with pytest.raises(UsageError, match="different start states"):
+        compare(play(0.8), play(0.9, seed=1))
+
+
+@pytest.mark.parametrize(("win", "loss"), [(0.02, 0.0), (0.1, 0.05), (0.3, 0.3), (0.6, 0.1)])
+def test_the_paired_interval_covers_the_true_difference(win, loss):
+    draws = np.random.default_rng(0).multinomial(100, [win, loss, 1 - win - loss], 4000)
+    low, high = np.array([paired_interval(wins, losses, 100) for wins, losses, _ in draws]).T
+    assert ((low <= win - loss) & (win - loss <= high)).mean() > 0.94
+    assert (high - low).mean() < 2 * 1.96 * ((win + loss + 0.03) / 100) ** 0.5
+
+
+@pytest.fixture
+def drawn(monkeypatch, tmp_path):
+    """Work in `tmp_path`, and note each video's states in place of drawing them."""
+    videos = {}
+
+    def note(path, task, states, ending):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("new")
+        videos[str(path)] = states["qpos"]
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ocbench_data.view.video.write_states_video", note)
+    return videos
+
+
+def test_ocb_eval_compares_runs_and_writes_their_episodes_and_failures(drawn, monkeypatch, capsys):
+    monkeypatch.setattr(evaluation, "MAX_ENVS", 2)
+    runs = [str(FIXTURES / f"policy-v1-{head}.safetensors") for head in ("bc", "flow")]
+    ocb_eval([*runs, "--episodes", "3", "--csv", "rows.csv", "--failure-videos", "3", "--backend", "mujoco", "--json"])
+    output, rows = json.loads(capsys.readouterr().out), pd.read_csv("rows.csv")
+    assert rows["run"].tolist() == [runs[0]] * 3 + [runs[1]] * 3 and set(rows["task"]) == {LITE}
+    assert [result["mean_length"] for result in output["results"]] == rows.groupby("run")["length"].mean().tolist()
+    assert output["comparisons"][0]["pairs"] == 3 and len(drawn) == 6
+    env = BatchedEnv(LITE, 1, backend="mujoco")
+    env.reset(rows["seed"][5:].tolist())
+    np.testing.assert_array_equal(drawn["videos/run-2/failure-2.mp4"][0], env.get_state()["qpos"][0])
+
+
+def test_only_failures_are_filmed_as_failures(drawn, tmp_path):
+    oracle = Oracle(LITE, backend="mujoco")
+
+    def succeed_in_the_first(state, context):
+        if context.env_index[0] != 0:
+            return np.zeros((len(state), 3, 7))
+        return oracle.chunk(context.simulator_state()) * (context.env_index == 0).numpy()[:, None, None]
+
+    videos = VideoSelection([Path("first.mp4")], 1, lambda index: Path(f"{index}.mp4"))
+    result = evaluate_episodes(Agent(succeed_in_the_first, LITE, context=True), 3, backend="mujoco", videos=videos)
+    assert result.episodes["subgoals_reached"].tolist() == [2, 0, 0]
+    lengths = {name: len(qpos) for name, qpos in drawn.items()}
+    assert lengths == {"first.mp4": result.episodes["length"][0] + 1, "1.mp4": 201}
+
+
+def test_ocb_eval_overwrites_nothing_unasked(drawn):
+    flags = [str(FIXTURES / "policy-v1-bc.safetensors"), "--episodes", "1", "--backend", "mujoco", "--videos", "1"]
+    Path("videos").mkdir()
+    kept = [Path("videos/episode-0.mp4"), Path("rows.csv")]
+    for path in kept:
+        path.write_text("mine")
+    for more in (["--out", "videos"], ["--csv", "rows.csv"]):
+        with pytest.raises(SystemExit, match="--overwrite"):
+            ocb_eval([*flags, *more])
+    with pytest.raises(UsageError, match="overwrite=True"):
+        evaluate(tiny(), 1, video=kept[0])
+    ocb_eval(flags)
+    assert list(drawn) == ["videos-2/episode-0.mp4"] and {path.read_text() for path in kept} == {"mine"}
+    ocb_eval([*flags, "--csv", "rows.csv", "--overwrite"])
+    assert "mine" not in {path.read_text() for path in kept}
+
+
 def test_the_examples_of_the_evaluation_page_run(examples):
     v = examples("evaluation.md")
     assert (v.scores["episodes"], v.scores["success_rate"]) == (2, 0)
+    assert v.batch["oracle.action"].shape == (4, 3, 7) and v.batch["oracle.action"].any()
