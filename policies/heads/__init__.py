@@ -12,6 +12,7 @@ It may also have:
   episode noise of its own.
 - `columns`, the names of `ChunkDataset` columns that it trains on. It then gets `loss(features, chunk, labels)`, where
   `labels` maps each name to a tensor.
+- `raw_actions = True`, if it works in the environment's units. Its actions are then not normalised.
 - A class method `from_architecture(architecture, features)`, which is called in place of the constructor.
 
 A head's name comes from one of three places: a module in this folder that defines `Head`, an entry point in the group

@@ -6,7 +6,7 @@ from typing import Any
 
 from ocbench_data.actions import get_action_space
 from ocbench_data.errors import UsageError
-from ocbench_data.store.manifest import IMAGE_KEYS
+from ocbench_data.store.schema import IMAGE_KEYS
 
 ACTIONS = 7
 """The size of the benchmark's actions: six arm joints and the gripper."""

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ocbench_data.store.manifest import IMAGE_KEYS
+from ocbench_data.store.schema import IMAGE_KEYS
 from ocbench_policies.models.architecture import Architecture
 
 Observation = Tensor | dict[str, Tensor]

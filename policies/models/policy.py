@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ocbench_data.actions import get_action_space
-from ocbench_data.store.manifest import IMAGE_KEYS
+from ocbench_data.store.schema import IMAGE_KEYS
 from ocbench_policies.heads import load_head
 from ocbench_policies.models import inputs, version1
 from ocbench_policies.models.architecture import Architecture
@@ -80,7 +80,8 @@ class Policy(nn.Module):
 
     def fit_actions(self, actions: Tensor) -> None:
         """Fit the normalisation of actions to the training data's, which have shape (steps, action size)."""
-        self.normalization.fit_actions(actions, joint_deltas=self.architecture.action_space == "joint_delta")
+        if not getattr(self.head, "raw_actions", False):
+            self.normalization.fit_actions(actions, joint_deltas=self.architecture.action_space == "joint_delta")
 
     def observation_of(self, batch: Mapping[str, Tensor], prefix: str = "") -> Observation:
         """Return the observation in a batch of `ChunkDataset` or `MixedChunks`, in the form that the policy takes.

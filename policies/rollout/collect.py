@@ -12,7 +12,7 @@ from ocbench_data import Oracle, get_task
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.outcome import Outcome
 from ocbench_data.seeds import episode_seed
-from ocbench_data.store.manifest import IMAGE_KEYS
+from ocbench_data.store.schema import IMAGE_KEYS
 from ocbench_policies.models.policy import Policy
 from ocbench_policies.rollout.adapters import MAX_ENVS, BatchedAdapter
 from ocbench_policies.rollout.agent import Agent
