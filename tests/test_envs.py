@@ -1,3 +1,5 @@
+"""The batched and the Gymnasium environments: stepping, resetting, seeding, saving and copying."""
+
 import copy
 import pickle
 
@@ -119,7 +121,7 @@ def test_a_copy_goes_on_as_the_original_does(make, clone):
 
 
 def steps_to_the_end(env, most=300):
-    """How many more steps the episode lasts, and whether it is then truncated."""
+    """Return how many more steps the episode lasts, and whether it is then truncated."""
     for count in range(1, most):
         _, _, terminated, truncated, _ = env.step(np.zeros(env.action_space.shape, np.float32))
         if np.any(terminated | truncated):

@@ -6,7 +6,7 @@ import pytest
 from helpers import demonstrate
 
 from ocbench_data import get_task
-from ocbench_data.sim.robot import ARM, DRIVER, PINCH_AT_HOME
+from ocbench_data.arm import ARM, DRIVER, PINCH_AT_HOME
 from ocbench_data.tasks.simulation import Simulation, build_scene
 
 PINCH, CLOSURE, TOUCH = slice(12, 15), 17, 18
@@ -14,6 +14,7 @@ SERVO_SHARES = {"block-single-task1": (0.20, 0.34, 0.096), "block-lite-single-ta
 
 
 def at_home(task="block-single-task1", block=(0.3, -0.4, 0.03)):
+    """Return a simulation with the arm at its home pose, and the block out of the way."""
     sim = Simulation(task, 1, backend="mujoco")
     qpos = np.r_[[link.home for link in ARM], np.zeros(8), block, 1, 0, 0, 0]
     sim.set_state({"qpos": qpos[None], "qvel": np.zeros((1, 20))})
@@ -21,6 +22,7 @@ def at_home(task="block-single-task1", block=(0.3, -0.4, 0.03)):
 
 
 def hold(sim, steps, gripper=0.0):
+    """Take some steps with a zero action for the arm, and return the last observation."""
     sim.io.action.assign(np.float32([[0, 0, 0, 0, 0, 0, gripper]]))
     for _ in range(steps):
         sim.step()

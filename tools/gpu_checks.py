@@ -1,6 +1,8 @@
-"""The checks of check_gpu.py. `python gpu_checks.py NAME SECONDS` runs one, and writes its figures to NAME.json.
+"""The checks that check_gpu.py runs. `python gpu_checks.py NAME SECONDS` runs one, and writes its figures to NAME.json.
 
-They share the working folder, and run in the order of `CHECKS`. Each imports what it needs, to start quickly.
+A check is a function that is given the seconds that are left, and yields `Figure`s. The checks run in the order of
+`CHECKS` in one working folder, where later ones find the data of earlier ones. Each imports only what it needs, so
+that it starts quickly.
 """
 
 import contextlib
@@ -27,23 +29,36 @@ from ocbench_data.store.manifest import Manifest
 
 
 class Figure(NamedTuple):
+    """One row of the table that check_gpu.py prints."""
+
     what: str
+    """What was measured, with its unit."""
     value: float | str
     target: float | None = None
+    """The least acceptable value, if there is one."""
     is_ceiling: bool = False
-    """Whether the value should be below the target."""
+    """Whether the target is the greatest acceptable value instead."""
     is_speed: bool = False
+    """Whether missing the target only counts as slow, and not as a failure."""
 
 
 class Sizes(NamedTuple):
+    """How much work the checks do. The defaults are for a real GPU."""
+
     task: str = "block-double-task1"
     loaded_episodes: int = 50
+    """The episodes that `load_dataset` builds."""
     generated_episodes: int = 20_000
+    """The episodes that `ocb-gen` makes without images."""
     visual_episodes: int = 32
+    """The episodes that it makes with images."""
     worlds: int = 512
+    """The size of a batch of environments."""
     resolution: int = 224
     reduced_numbers: int = 2**27
+    """The length of the tensor that NCCL sums."""
     seconds_timed: float = 2
+    """How long a speed is measured for."""
     training_flags: tuple[str, ...] = ("--preset=paper", "--steps=3000")
 
 
@@ -54,10 +69,11 @@ REHEARSAL = Sizes(
 SIZES = REHEARSAL if simulated_cuda.is_active() else Sizes()
 TASK = ocbench_data.get_task(SIZES.task)
 GENERATION_SHARE = 0.4
-"""Of the time that is left. A slower GPU is stopped there, and timed on what it has stored."""
+"""The fraction of the time left that generation may take. A slower GPU is stopped, and timed on what it has stored."""
 
 
 def devices(seconds: float) -> Iterator[Figure]:
+    """Check that both Warp and torch can use a GPU, and describe it."""
     import torch
     import warp as wp
 
@@ -78,7 +94,7 @@ def kernels(seconds: float) -> Iterator[Figure]:
 
     from ocbench_data.generate.job import plan_pool
     from ocbench_data.generate.recorder import Recorder
-    from ocbench_data.sim.physics import Program
+    from ocbench_data.sim.program import Program
     from ocbench_data.view.cameras import Cameras
 
     worker_pool = plan_pool(ocbench_data.GenerationConfig(task=TASK.name), SIZES.generated_episodes)
@@ -128,12 +144,13 @@ def physics(seconds: float) -> Iterator[Figure]:
 
 
 def nccl(seconds: float) -> Iterator[Figure]:
+    """Check and time an all-reduce over the GPUs, under torchrun."""
     _torchrun(Path(__file__), "reduce", 0)
     yield Figure(*json.loads(Path("reduce.json").read_text())[0])
 
 
 def reduce(seconds: float) -> Iterator[Figure]:
-    """One rank of `nccl`."""
+    """Be one rank of the `nccl` check."""
     import torch
     import torch.distributed as dist
 
@@ -153,6 +170,7 @@ def reduce(seconds: float) -> Iterator[Figure]:
 
 
 def load_dataset(seconds: float) -> Iterator[Figure]:
+    """Time `load_dataset` on a canonical dataset: first when it must be built, then from the cache."""
     for what, limit in (("from an empty cache, with no network", 30), ("again", 2)):
         began = time.perf_counter()
         demos = ocbench_data.load_dataset(f"ocbench/{TASK.name}", episodes=SIZES.loaded_episodes)
@@ -161,6 +179,7 @@ def load_dataset(seconds: float) -> Iterator[Figure]:
 
 
 def generation(seconds: float) -> Iterator[Figure]:
+    """Time `ocb-gen`, and compare its demonstrations' success with the paper's."""
     wall = _ocb_gen(TASK.name, SIZES.generated_episodes, "data", seconds=GENERATION_SHARE * seconds)
     episodes = ocbench_data.load_dataset("data").episodes
     what = f"ocb-gen on {TASK.name}, {len(episodes):,} episodes on one GPU: stored steps/s"
@@ -171,6 +190,7 @@ def generation(seconds: float) -> Iterator[Figure]:
 
 
 def images(seconds: float) -> Iterator[Figure]:
+    """Time drawing, storing and loading images, and compare the GPU's images with the CPU's."""
     task = f"visual-{TASK.name}"
     wall = _ocb_gen(task, SIZES.visual_episodes, "visual", f"--resolution={SIZES.resolution}", seconds=seconds)
     demos = ocbench_data.load_dataset("visual")
@@ -193,6 +213,7 @@ def images(seconds: float) -> Iterator[Figure]:
 
 
 def streaming(seconds: float) -> Iterator[Figure]:
+    """Time `FreshChunks`, which serves batches while it generates new episodes."""
     began, config = time.perf_counter(), ocbench_data.GenerationConfig(task=TASK.name, episodes=SIZES.worlds)
     with contextlib.closing(ocbench_data.FreshChunks(config).batches(1024, "cuda")) as batches:
         assert next(batches)["action"].is_cuda, "streamed batches are not on the GPU"
@@ -202,6 +223,7 @@ def streaming(seconds: float) -> Iterator[Figure]:
 
 
 def training(seconds: float) -> Iterator[Figure]:
+    """Time training under torchrun, and report its first evaluation."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     script = Path(__file__).parents[1] / "policies" / "train.py"
@@ -218,7 +240,7 @@ def training(seconds: float) -> Iterator[Figure]:
 
 
 def _ocb_gen(task: str, episodes: int, out: str, *flags: str, seconds: float) -> float:
-    """Run the command for so many seconds at most, and return how long it took."""
+    """Run `ocb-gen` for so many seconds at most, and return how long it took."""
     words = [str(Path(sys.executable).with_name("ocb-gen")), f"--task={task}", f"--episodes={episodes}"]
     began = time.perf_counter()
     with subprocess.Popen([*words, f"--out={out}", "--val-episodes=0", *flags]) as process:
@@ -231,7 +253,7 @@ def _ocb_gen(task: str, episodes: int, out: str, *flags: str, seconds: float) ->
 
 
 def _torchrun(*arguments: object) -> int:
-    """Run a script on as many GPUs as divide a batch, and return their number."""
+    """Run a script on the largest power of two of the GPUs, which divides any batch size, and return that number."""
     from ocbench_data.sim.devices import usable_gpus
 
     ranks = 2 ** (len(usable_gpus()).bit_length() - 1)

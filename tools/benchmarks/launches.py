@@ -22,8 +22,11 @@ from ocbench_data.tasks.simulation import Simulation
 
 
 class Launch(NamedTuple):
+    """A kernel launch that was listed, and not made."""
+
     kernel: wp.Kernel
     block_dim: int | None
+    """The threads in a block, or None for Warp's default."""
     in_loop: bool
     """Whether it is in the solver's loop, which repeats until the last world of the batch has converged."""
 
@@ -63,7 +66,11 @@ def listed_launches() -> Iterator[list[Launch]]:
 
 
 def count_here(task: str, worlds: int, *, fused: bool) -> tuple[int, int]:
-    """Return the kernels of a control step: in its graph, and run when every solve takes all its iterations."""
+    """Return how many kernels a control step launches in this process.
+
+    The first count is of those in its graph, and the second of those that run if every solve takes all its iterations.
+    Unless `fused`, MuJoCo Warp's own step is counted in place of ours.
+    """
     with mock.patch.object(physics_warp, "can_fuse", physics_warp.can_fuse if fused else lambda _: False):
         sim = Simulation(task, worlds, backend="warp")
     with listed_launches() as launches:

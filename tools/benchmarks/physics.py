@@ -15,12 +15,12 @@ from ocbench_policies.rollout.evaluation import evaluate
 
 LITE = "block-lite-single-task1"
 RUNS = [*((task, 3000) for task in (*FAMILIES, LITE)), (FAMILIES[0], 30_000), (FAMILIES[1], 20_000)]
-"""Tasks, with simulated seconds."""
+"""The tasks to generate, each with the simulated seconds to generate."""
 
 
 @contextlib.contextmanager
 def physics_clock() -> Iterator[list[float]]:
-    """Gives a list of the CPU seconds of each call to MuJoCo, for simulations that are built meanwhile."""
+    """Give a list that receives the CPU seconds of each call to MuJoCo, by simulations that are built in the block."""
     seconds: list[float] = []
 
     class TimedBatch(physics_mujoco.Batch):
@@ -34,6 +34,7 @@ def physics_clock() -> Iterator[list[float]]:
 
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
+    """Yield the speed of generating each of `RUNS`, then of evaluating a small policy, beside that of physics."""
     for name, seconds in RUNS:
         task = get_task(name)
         for episodes in (1, seconds * task.fps // task.usual_length):  # the first loads the kernels
@@ -52,6 +53,6 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
         policy.normalization.action_scale[:] = 0.05  # untrained, it would flail
         with physics_clock() as physics:
             began = time.process_time()
-            moves = episodes * evaluate(policy, episodes, backend="mujoco")["mean_length"]
+            steps = episodes * evaluate(policy, episodes, backend="mujoco")["mean_length"]
         what = f"evaluating flow [256] x 8, {episodes} episodes of {name}"
-        yield Row(what, moves / (time.process_time() - began), "physics", moves / sum(physics))
+        yield Row(what, steps / (time.process_time() - began), "physics", steps / sum(physics))

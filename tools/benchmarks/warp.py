@@ -22,10 +22,12 @@ from ocbench_data.sim.physics import choose_backend
 ALL_CORES = True
 PAPER = "the paper on an H100", 200_000
 SECONDS = 8
+"""How long each speed is measured for."""
 
 
 @contextlib.contextmanager
-def watching(owner: Any, *names: str) -> Iterator[list[mock.MagicMock]]:
+def counting_calls(owner: Any, *names: str) -> Iterator[list[mock.MagicMock]]:
+    """Give a mock for each named method of a class, which counts its calls while the method still works."""
     with contextlib.ExitStack() as stack:
         yield [
             stack.enter_context(mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)))
@@ -34,18 +36,19 @@ def watching(owner: Any, *names: str) -> Iterator[list[mock.MagicMock]]:
 
 
 def steady_rate(recorder: Recorder) -> tuple[float, int]:
-    """Steps per second with every world busy, and how many episodes overflowed or diverged."""
+    """Return the steps per second of generation with every world busy, and how many episodes' physics broke."""
     seeds = itertools.count()
-    harvest = recorder(list(itertools.islice(seeds, 2 * recorder.sim.worlds)))
+    result = recorder(list(itertools.islice(seeds, 2 * recorder.sim.worlds)))
     began, steps, broken = time.perf_counter(), 0, 0
     while time.perf_counter() - began < SECONDS:
-        harvest = recorder(list(itertools.islice(seeds, harvest.room)))
-        steps += harvest.steps
-        broken += sum(episode.outcome == Outcome.BROKEN for episode in harvest.episodes)
+        result = recorder(list(itertools.islice(seeds, result.room)))
+        steps += result.steps
+        broken += sum(episode.outcome == Outcome.BROKEN for episode in result.episodes)
     return steps / (time.perf_counter() - began), broken
 
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
+    """Yield the kernel counts, the speed of generation, the transfers to and from the host, and `ocb-gen`'s speed."""
     on_gpu = choose_backend("warp")[1] != "cpu"
     for task, counts in count_launches(FAMILIES, 2048).items():
         for what, ours, unfused in zip(("in the graph", "run at most"), *counts, strict=True):
@@ -55,8 +58,8 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
         for worlds in (2048, 8192) if on_gpu else (8,):
             recorder = Recorder(get_task(task), Knobs(), worlds, backend="warp")
             speed, broken = steady_rate(recorder)
-            yield Row(f"{task}, {worlds} worlds{f', {broken} broken' * bool(broken)}", speed, *peer)
-    with watching(wp.array, "numpy", "assign") as spies:
+            yield Row(f"{task}, {worlds} worlds" + (f", {broken} broken" if broken else ""), speed, *peer)
+    with counting_calls(wp.array, "numpy", "assign") as spies:
         recorder([])
     yield Row("host transfers per control step", sum(spy.call_count for spy in spies) / BUFFER_STEPS)
 

@@ -12,6 +12,7 @@ import os
 from pathlib import Path
 
 MODE_VARIABLE = "SIMULATED_CUDA"
+"""The environment variable that is set in a process with simulated GPUs: `run`, or `trace` if no kernel runs."""
 
 
 def environment(*, run_kernels: bool = True) -> dict[str, str]:

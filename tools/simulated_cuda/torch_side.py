@@ -1,7 +1,8 @@
-"""torch on the simulated GPUs.
+"""Making torch see the simulated GPUs. `connect_torch` installs it all.
 
-A tensor "on a GPU" is a CPU tensor whose storage carries an `Allocation`. A function mode sees every call: it answers
-questions about devices, refuses to mix them, marks the results, and reports the work to the driver. NCCL becomes gloo.
+A tensor "on a GPU" is a CPU tensor whose storage carries an `Allocation`. A `TorchFunctionMode` intercepts every torch
+call: it answers questions about devices, refuses to mix them, marks the results as being on the GPU, and reports the
+work to the driver. The functions of `torch.cuda` are replaced, and NCCL becomes gloo.
 """
 
 import contextlib
@@ -24,28 +25,32 @@ from simulated_cuda.driver import DRIVER, GPUS, MEMORY, Allocation, fault
 
 CPU = torch.device("cpu")
 WAIT_FOR_THE_GPU = {"item", "tolist", "equal", "allclose", "nonzero", "__bool__", "__int__", "__float__", "__index__"}
+"""The calls that bring a value to the host, which therefore waits for the GPU."""
 MAY_MIX_DEVICES = {"_has_compatible_shallow_copy_type", "__set__", "expand_as", "view_as", "_parse_to"}
 COLLECTIVES = {"all_reduce", "broadcast", "all_gather", "reduce", "all_gather_into_tensor"}
 IN_PLACE_OPERATORS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__iand__", "__ior__"}
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
+    """The current GPU and the current stream of each GPU, which torch keeps per thread."""
+
     def __init__(self) -> None:
         self.gpu = 0
         self.streams: dict[int, Stream] = {}
 
 
-_thread = _Thread()
+_thread = _ThreadState()
 _nccl_groups: list[Any] = []
 
 
-def _index(device: Any = None) -> int:
+def _gpu_number(device: Any = None) -> int:
+    """Return the number of a GPU, given in any form that torch accepts. The default is the current one."""
     index = device if device is None or isinstance(device, int) else torch.device(device).index
     return _thread.gpu if index is None else index
 
 
 class Event:
-    """`torch.cuda.Event`."""
+    """The stand-in for `torch.cuda.Event`."""
 
     def __init__(self, **_: object) -> None:
         self.recorded: driver.Event | None = None
@@ -62,10 +67,10 @@ class Event:
 
 
 class Stream:
-    """`torch.cuda.Stream`. Unlike Warp's streams, a new one is non-blocking."""
+    """The stand-in for `torch.cuda.Stream`. Unlike Warp's streams, a new one is non-blocking."""
 
     def __init__(self, device: Any = None, *, handle: int | None = None) -> None:
-        gpu = _index(device)
+        gpu = _gpu_number(device)
         self.simulated = DRIVER.new_stream(gpu, "non-blocking") if handle is None else DRIVER.stream(handle, gpu)
         self.device = torch.device("cuda", gpu)
         self.cuda_stream = 0 if self.simulated.kind == "legacy" else id(self.simulated)
@@ -90,17 +95,18 @@ class Stream:
 
 
 def current_stream(device: Any = None) -> Stream:
-    return _thread.streams.get(_index(device)) or Stream(device, handle=0)
+    """Return this thread's current stream on a GPU, which at first is the legacy default stream."""
+    return _thread.streams.get(_gpu_number(device)) or Stream(device, handle=0)
 
 
 def _set_device(device: Any) -> None:
-    DRIVER.use_context(_index(device))
-    _thread.gpu = _index(device)
+    DRIVER.use_context(_gpu_number(device))
+    _thread.gpu = _gpu_number(device)
 
 
 @contextlib.contextmanager
 def _using_device(device: Any) -> Iterator[None]:
-    previous, _thread.gpu = _thread.gpu, _index(device)
+    previous, _thread.gpu = _thread.gpu, _gpu_number(device)
     try:
         yield
     finally:
@@ -118,34 +124,39 @@ def _using_stream(stream: Stream) -> Iterator[None]:
 
 
 def _allocation(tensor: Tensor) -> Allocation | None:
+    """Return the GPU or pinned memory that a tensor stands for, or None for an ordinary CPU tensor."""
     return getattr(tensor.untyped_storage(), "allocation", None)
 
 
-def _gpu(tensor: Tensor) -> int | None:
+def _gpu_of(tensor: Tensor) -> int | None:
+    """Return the number of the GPU that a tensor is on, or None if it is on the host."""
     allocation = _allocation(tensor)
     return allocation.gpu if allocation else None
 
 
 def _mark(tensor: Tensor, allocation: Allocation) -> Tensor:
+    """Make a tensor's storage stand for an allocation, and return the tensor."""
     tensor.untyped_storage().allocation = allocation  # type: ignore[attr-defined]
     return tensor
 
 
 def _tensors(values: Any) -> list[Tensor]:
+    """Return the tensors in a nest of lists, tuples and dictionaries."""
     return [value for value in _pytree.tree_leaves(values) if isinstance(value, Tensor)]
 
 
 def _on_gpus(tensors: list[Tensor]) -> list[Allocation]:
+    """Return the allocations of those tensors that are on a GPU."""
     return [allocation for allocation in map(_allocation, tensors) if allocation and allocation.gpu is not None]
 
 
-def _copy(to: Tensor, source: Tensor, non_blocking: bool) -> None:
-    """Report a copy, already made, of which at least one side is on a GPU."""
-    stream = current_stream(_gpu(source) if _gpu(to) is None else _gpu(to)).simulated
+def _report_copy(to: Tensor, source: Tensor, non_blocking: bool) -> None:
+    """Report to the driver a copy, already made, of which at least one side is on a GPU."""
+    stream = current_stream(_gpu_of(source) if _gpu_of(to) is None else _gpu_of(to)).simulated
     DRIVER.submit(stream, None, _on_gpus([source]), _on_gpus([to]), is_copy=True)
-    if _gpu(to) is not None and _gpu(source) is not None:
+    if _gpu_of(to) is not None and _gpu_of(source) is not None:
         return
-    host = to if _gpu(to) is None else source
+    host = to if _gpu_of(to) is None else source
     DRIVER.bytes_to_host += to.nbytes * (host is to)
     if non_blocking and _allocation(host) and host.is_contiguous():
         later = DRIVER.write_later if host is to else DRIVER.read_later
@@ -155,25 +166,28 @@ def _copy(to: Tensor, source: Tensor, non_blocking: bool) -> None:
 
 
 def _move(tensor: Tensor, device: Any, dtype: Any = None, non_blocking: bool = False, **options: Any) -> Tensor:
-    """`Tensor.to`, where the source or the target is a GPU."""
-    source = _gpu(tensor)
-    target = source if device is None else _index(device) if torch.device(device).type == "cuda" else None
+    """Do what `Tensor.to` does, where the source or the target is a GPU."""
+    source = _gpu_of(tensor)
+    target = source if device is None else _gpu_number(device) if torch.device(device).type == "cuda" else None
     options["copy"] = options.get("copy", False) or source != target
     result = tensor.to(CPU, dtype, **options)
     if result is not tensor:
         if target is not None or non_blocking:  # torch gives a non-blocking copy to the host pinned memory
             _mark(result, Allocation(target))
-        _copy(result, tensor, non_blocking)
+        _report_copy(result, tensor, non_blocking)
     return result
 
 
 def _view_of_warp_array(array: Any) -> Tensor:
+    """Return a tensor that shares the memory of a Warp array on a simulated GPU."""
     interface = array.__cuda_array_interface__
     view = np.asarray(types.SimpleNamespace(__array_interface__=interface | {"version": 3}, owner=array))
     return _mark(torch.from_numpy(view), DRIVER.find(array.ptr) or Allocation(array.device.ordinal))
 
 
 class SimulatedDevices(TorchFunctionMode):
+    """Intercepts torch calls. A method `_NAME` here handles the tensor method or property NAME, `_call` the rest."""
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
         if func is torch.device:
@@ -190,23 +204,24 @@ class SimulatedDevices(TorchFunctionMode):
         return self._call(func, name, args, kwargs)
 
     def _call(self, func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Check that a call's tensors share a device, run it on the CPU, and report its work to the driver."""
         inputs, pinned = _tensors([args, kwargs]), kwargs.pop("pin_memory", False)
-        gpus = {gpu for gpu in map(_gpu, inputs) if gpu is not None}
+        gpus = {gpu for gpu in map(_gpu_of, inputs) if gpu is not None}
         if (device := kwargs.get("device")) is not None and torch.device(device).type != "meta":
             is_cuda, kwargs["device"] = torch.device(device).type == "cuda", CPU
             if name in ("as_tensor", "asarray", "tensor") and (gpus or is_cuda):
                 if not inputs and hasattr(args[0], "__cuda_array_interface__"):
                     return _view_of_warp_array(args[0])
                 return _move(args[0] if gpus else func(*args, **kwargs), device, kwargs.get("dtype"))
-            inputs, gpus = [], {_index(device)} if is_cuda else set()  # other tensors only give a shape or a type
+            inputs, gpus = [], {_gpu_number(device)} if is_cuda else set()  # other tensors only give a shape or a type
         if not gpus or name in MAY_MIX_DEVICES:
             result = func(*args, **kwargs)
             return _mark(result, Allocation(None)) if pinned else result
 
         # Indices may be on the CPU, and so may a scalar, or what is assigned to a slice.
-        indexing = name in ("__getitem__", "__setitem__") and _gpu(args[0]) is not None
+        indexing = name in ("__getitem__", "__setitem__") and _gpu_of(args[0]) is not None
         strict = inputs if not indexing else _tensors(args[2:]) if _tensors(args[1]) else []
-        if len(gpus) > 1 or any(_gpu(tensor) is None and tensor.ndim for tensor in strict):
+        if len(gpus) > 1 or any(_gpu_of(tensor) is None and tensor.ndim for tensor in strict):
             fault(f"{name} is given tensors on more than one device")
         if kwargs.get("generator") is not None:
             fault(f"{name} on a GPU is given a generator of the CPU")
@@ -223,7 +238,8 @@ class SimulatedDevices(TorchFunctionMode):
         return result
 
     def _check_collective(self, tensors: list[Tensor], group: Any) -> None:
-        if (group or dist.group.WORLD) in _nccl_groups and None in map(_gpu, tensors):
+        """Refuse a tensor on the CPU in a process group that was asked to use NCCL."""
+        if (group or dist.group.WORLD) in _nccl_groups and None in map(_gpu_of, tensors):
             # Collectives of objects choose their own device, by the real back end.
             callers = [frame.f_code for frame, _ in traceback.walk_stack(None)]
             if not any("_object" in code.co_name and "distributed" in code.co_filename for code in callers):
@@ -232,19 +248,19 @@ class SimulatedDevices(TorchFunctionMode):
     # Methods and properties of a tensor. NotImplemented leaves the call to `_call`.
 
     def _device(self, tensor: Tensor) -> torch.device:
-        return tensor.device if (gpu := _gpu(tensor)) is None else torch.device("cuda", gpu)
+        return tensor.device if (gpu := _gpu_of(tensor)) is None else torch.device("cuda", gpu)
 
     def _is_cuda(self, tensor: Tensor) -> bool:
-        return _gpu(tensor) is not None
+        return _gpu_of(tensor) is not None
 
     def _is_cpu(self, tensor: Tensor) -> bool:
         return self._device(tensor) == CPU
 
     def _is_pinned(self, tensor: Tensor) -> bool:
-        return bool(_allocation(tensor)) and _gpu(tensor) is None
+        return bool(_allocation(tensor)) and _gpu_of(tensor) is None
 
     def _pin_memory(self, tensor: Tensor) -> Tensor:
-        if _gpu(tensor) is not None:
+        if _gpu_of(tensor) is not None:
             fault("a tensor on a GPU is pinned")
         DRIVER.use_context(_thread.gpu)
         return tensor if _allocation(tensor) else _mark(tensor.clone(), Allocation(None))
@@ -253,7 +269,7 @@ class SimulatedDevices(TorchFunctionMode):
         return None
 
     def _data_ptr(self, tensor: Tensor) -> int:
-        """Warp is about to share the memory, so the driver must know where it is."""
+        """Return the tensor's address, and register it with the driver, since Warp is about to share the memory."""
         storage = tensor.untyped_storage()
         if (allocation := _allocation(tensor)) and not allocation.size and storage.nbytes():
             allocation.start, allocation.size = storage.data_ptr(), storage.nbytes()
@@ -273,19 +289,19 @@ class SimulatedDevices(TorchFunctionMode):
         return _move(tensor, device, dtype, non_blocking, copy=copy, **options)
 
     def _cuda(self, tensor: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
-        return _move(tensor, torch.device("cuda", _index(device)), None, non_blocking)
+        return _move(tensor, torch.device("cuda", _gpu_number(device)), None, non_blocking)
 
     def _cpu(self, tensor: Tensor) -> Any:
-        return NotImplemented if _gpu(tensor) is None else _move(tensor, CPU)
+        return NotImplemented if _gpu_of(tensor) is None else _move(tensor, CPU)
 
     def _copy_(self, tensor: Tensor, source: Any, non_blocking: bool = False) -> Any:
         if not isinstance(source, Tensor) or not _on_gpus([tensor, source]):
             return NotImplemented
-        _copy(tensor.copy_(source), source, non_blocking)
+        _report_copy(tensor.copy_(source), source, non_blocking)
         return tensor
 
     def _numpy(self, tensor: Tensor, *_: object, force: bool = False, **__: object) -> Any:
-        if _gpu(tensor) is None:
+        if _gpu_of(tensor) is None:
             return NotImplemented
         return _move(tensor.detach(), CPU).numpy() if force else fault("a tensor on a GPU is read as a NumPy array")
 
@@ -293,12 +309,14 @@ class SimulatedDevices(TorchFunctionMode):
 
 
 def _init_with_gloo(backend: str | None = None, *, device_id: object = None, **options: Any) -> None:
+    """Do what `init_process_group` does, with gloo in place of any back end, and note a request for NCCL."""
     dist.distributed_c10d.init_process_group("gloo", **options)
     if backend == "nccl":
         _nccl_groups.append(dist.group.WORLD)
 
 
 def connect_torch() -> None:
+    """Replace the functions of `torch.cuda`, and intercept torch calls in this thread and in all later ones."""
     properties = types.SimpleNamespace(name="simulated GPU", total_memory=MEMORY, major=9, minor=0)
     vars(torch.cuda).update(
         is_available=lambda: True,
@@ -312,7 +330,7 @@ def connect_torch() -> None:
         current_stream=current_stream,
         default_stream=lambda device=None: Stream(device, handle=0),
         stream=_using_stream,
-        synchronize=lambda device=None: DRIVER.synchronize_gpu(_index(device)),
+        synchronize=lambda device=None: DRIVER.synchronize_gpu(_gpu_number(device)),
         is_current_stream_capturing=lambda: False,
         is_bf16_supported=lambda **_: True,
         mem_get_info=lambda device=None: (MEMORY, MEMORY),

@@ -1,7 +1,8 @@
-"""Warp on the simulated GPUs.
+"""Making Warp and MuJoCo Warp see the simulated GPUs. `connect_warp` and `connect_mujoco_warp` install it all.
 
-Warp's own Python runs unchanged, over a stand-in for the CUDA functions of its C library. Kernels, and the functions of
-MuJoCo Warp, run "on the host": for their duration every array of a simulated GPU claims to be on the CPU.
+Warp's own Python runs unchanged, over a stand-in for the CUDA functions of its C library, which reports to the driver.
+Kernels, and the functions of MuJoCo Warp, are "hosted": they run on the CPU, and while they do, every array of a
+simulated GPU claims to be on the CPU.
 """
 
 import contextlib
@@ -37,33 +38,45 @@ FIXED_ANSWERS = {
     "context_is_primary": 1,
     "context_check": 0,
 }
+"""What these functions of the C library always return, by their names without `wp_cuda_`. They describe an H100."""
 NEED_NO_GPU = ("toolkit_", "compile_")
+"""Functions whose names begin so are left to the real library."""
 IGNORED = ("device_get_", "device_is_", "stream_register", "stream_unregister", "stream_destroy", "event_destroy")
+"""Functions whose names begin so do nothing, and return 0."""
+ALIGNMENT = 256
+"""CUDA aligns every allocation to so many bytes."""
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
+    """The stack of CUDA contexts, which CUDA keeps per thread, and what the thread is hosting."""
+
     def __init__(self) -> None:
         self.contexts: list[int | None] = [None]
         self.hosted: wp.Device | None = None
         """The simulated GPU whose work this thread is doing on the host."""
 
 
-_thread = _Thread()
+_thread = _ThreadState()
 
 
 def _value(argument: Any) -> Any:
+    """Return an argument as a Python value, whether or not ctypes has wrapped it."""
     return getattr(argument, "value", argument)
 
 
 def _allocate(gpu: int | None, size: int, fill: int = GARBAGE) -> int:
-    buffer = np.full(size + 256, fill, np.uint8)
-    start = -(-buffer.ctypes.data // 256) * 256
+    """Return the address of new memory that stands for a GPU's or, if `gpu` is None, for pinned memory."""
+    buffer = np.full(size + ALIGNMENT, fill, np.uint8)
+    start = -(-buffer.ctypes.data // ALIGNMENT) * ALIGNMENT
     DRIVER.register(Allocation(gpu, start, max(size, 1), buffer))
     return start
 
 
 class CudaFunctions:
-    """The `wp_` functions of Warp's C library that touch a GPU. A context's handle is its GPU's number plus one."""
+    """Stand-ins for the functions of Warp's C library that touch a GPU, named as there but without `wp_`.
+
+    A context's handle is its GPU's number plus one, since 0 means no context. An `answer` is a pointer to write to.
+    """
 
     def __init__(self, library: Any) -> None:
         self._library = library
@@ -72,6 +85,7 @@ class CudaFunctions:
         self._graphs: dict[int, Graph] = {}
 
     def _stream(self, handle: Any, context: int | None = None) -> Stream:
+        """Return the stream of a handle. The default context is the thread's current one, or else the rank's."""
         context = context or _thread.contexts[-1] or int(os.environ.get("LOCAL_RANK", "0")) + 1
         return self._current[context] if _value(handle) == CURRENT_STREAM else DRIVER.stream(handle, context - 1)
 
@@ -189,17 +203,17 @@ class CudaFunctions:
 
     def memset_device(self, context: int, address: int, value: int, size: int, handle: Any) -> bool:
         work = functools.partial(ctypes.memset, address, value, size)
-        DRIVER.submit(self._stream(handle, context), work, writes=_found(address))
+        DRIVER.submit(self._stream(handle, context), work, writes=_allocations_at(address))
         return True
 
     def memtile_device(self, context: int, address: int, pattern: Any, size: int, count: int) -> bool:
         work = functools.partial(ctypes.memmove, address, ctypes.string_at(pattern, size) * count, size * count)
-        DRIVER.submit(self._current[context], work, writes=_found(address))
+        DRIVER.submit(self._current[context], work, writes=_allocations_at(address))
         return True
 
     def memcpy_d2d(self, context: int, to: int, source: int, size: int, handle: int | None) -> bool:
         work = functools.partial(ctypes.memmove, to, source, size)
-        DRIVER.submit(self._stream(handle, context), work, _found(source), _found(to), is_copy=True)
+        DRIVER.submit(self._stream(handle, context), work, _allocations_at(source), _allocations_at(to), is_copy=True)
         return True
 
     def memcpy_h2d(self, context: int, to: int, source: int, size: int, handle: int | None) -> bool:
@@ -223,15 +237,17 @@ class CudaFunctions:
 
     def array_copy_device(self, context: int, to: Any, source: Any, *details: int) -> bool:
         work = functools.partial(self._library.wp_array_copy_host, to, source, *details)
-        DRIVER.submit(self._current[context], work, _found(source.contents.data), _found(to.contents.data))
+        DRIVER.submit(
+            self._current[context], work, _allocations_at(source.contents.data), _allocations_at(to.contents.data)
+        )
         return True
 
     def array_fill_device(self, context: int, to: Any, *details: Any) -> None:
         work = functools.partial(self._library.wp_array_fill_host, to, *details)
-        DRIVER.submit(self._current[context], work, writes=_found(to.contents.data))
+        DRIVER.submit(self._current[context], work, writes=_allocations_at(to.contents.data))
 
     def mesh_create_device(self, context: int, *details: Any) -> int:
-        """The host has no LBVH builder, so the constructor, which is third from last, becomes SAH."""
+        """Build a mesh on the host. That has no LBVH builder, so the third argument from last is changed to SAH."""
         return self._library.wp_mesh_create_host(*details[:-3], int(types.BvhConstructor.SAH), *details[-2:])
 
     def mesh_destroy_device(self, mesh: int) -> None:
@@ -239,7 +255,7 @@ class CudaFunctions:
 
 
 class Library:
-    """Warp's C library, with `CudaFunctions` in place of those that touch a GPU."""
+    """Warp's C library, with `CudaFunctions` in place of the functions that touch a GPU."""
 
     def __init__(self, real: Any) -> None:
         self._real, self._simulated = real, CudaFunctions(real)
@@ -268,7 +284,8 @@ class Library:
         return getattr(self, name)
 
 
-def _found(*addresses: int | None) -> list[Allocation]:
+def _allocations_at(*addresses: int | None) -> list[Allocation]:
+    """Return the allocations that hold these addresses. Ordinary host memory has none."""
     return [allocation for address in addresses if (allocation := DRIVER.find(address))]
 
 
@@ -291,11 +308,12 @@ def _memory_of(arguments: Any, device: wp.Device, user: str) -> list[Allocation]
     for array in arrays:
         if array.device is not device and not array.pinned:
             fault(f"{user} runs on {device}, and is given an array on {array.device}")
-    return _found(*(array.ptr for array in arrays))
+    return _allocations_at(*(array.ptr for array in arrays))
 
 
 @contextlib.contextmanager
 def _on_the_host(gpu: wp.Device) -> Iterator[None]:
+    """Treat this thread's work, for the duration of the block, as hosted for a simulated GPU."""
     _thread.hosted = gpu
     try:
         yield
@@ -350,16 +368,19 @@ def _hosted(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _get_array_device(array: wp.array) -> wp.Device | None:
+    """Return an array's device, which is the CPU during hosted work."""
     if "_device" not in vars(array):
         raise AttributeError("device")
     return context.runtime.cpu_device if _thread.hosted else array._device
 
 
 def _set_array_device(array: wp.array, device: wp.Device | None) -> None:
+    """Set an array's device. One that hosted work creates belongs to the simulated GPU."""
     array._device = _thread.hosted or device
 
 
 def connect_warp() -> None:
+    """Patch Warp, before it is initialised, so that it loads `Library` and checks every launch."""
     load_dll = context.Runtime.load_dll
 
     def load_simulated(runtime: Any, path: str) -> Any:
@@ -376,6 +397,7 @@ def connect_warp() -> None:
 
 
 def connect_mujoco_warp() -> None:
+    """Make every public function of MuJoCo Warp hosted, unless launches are only being traced."""
     import mujoco_warp
 
     for name, function in inspect.getmembers(mujoco_warp, inspect.isfunction) if RUN_KERNELS else ():

@@ -1,4 +1,4 @@
-"""Python imports this as it starts. It connects each library to the simulated GPUs once that library is imported."""
+"""Connects each library to the simulated GPUs as soon as it is imported. Python imports this module as it starts."""
 
 import importlib
 import importlib.machinery
@@ -12,10 +12,14 @@ CONNECTORS = {
     "mujoco_warp": ("simulated_cuda.warp_side", "connect_mujoco_warp"),
     "torch": ("simulated_cuda.torch_side", "connect_torch"),
 }
+"""For each library, the module and the name of the function that connects it."""
 
 
 class ConnectOnImport:
+    """An import hook that runs a library's connector right after the library's own code."""
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
+        """Return a library's usual import spec with the connector added, or None for any other module."""
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name in CONNECTORS else None
         if spec:
             execute, (module, function) = spec.loader.exec_module, CONNECTORS[name]
