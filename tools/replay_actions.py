@@ -52,21 +52,38 @@ def replayed_returns(demos: Demonstrations, episodes: np.ndarray, action_space: 
     return returns
 
 
+def table_row(demos: Demonstrations) -> list[object]:
+    """Return the cells of a dataset's row: its task, its size, its successes, and what each space keeps of them.
+
+    Bowling has no success. All its episodes are replayed, and its cells compare total returns, with a standard error.
+    """
+    stored, by_return = demos.episodes["return"].to_numpy(), demos.task.scored_by_return
+    episodes = np.arange(len(demos)) if by_return else np.flatnonzero(stored > 0)
+    row = [demos.task.name, len(demos), f"return {stored.sum():.4g}" if by_return else len(episodes)]
+    for space in ABSOLUTE_SPACES:
+        returns = replayed_returns(demos, episodes, space)
+        error = f" ± {(returns - stored).std() * len(stored) ** 0.5 / stored.sum():.1%}" if by_return else ""
+        row.append(f"{returns.sum():.4g} ({returns.sum() / stored.sum():.1%}{error})")
+    return row
+
+
 @command(Config)
 def main(config: Config) -> None:
-    """Print a row for each task. Bowling has no success, so its row gives total returns instead."""
+    """Generate each task's demonstrations in a temporary folder, and print its row."""
     print_header("Task", "Episodes", "Successes", *(f"Kept as `{space}`" for space in ABSOLUTE_SPACES))
     for task in config.tasks:
         with tempfile.TemporaryDirectory() as folder:
-            sizes = {"episodes": config.episodes, "val_episodes": 0, "seed": config.seed, "workers": 1}
-            generate_dataset(GenerationConfig(task=task, out=Path(folder), backend="mujoco", **sizes))  # type: ignore[arg-type]
-            demos = load_dataset(folder)
-            stored = demos.episodes["return"].to_numpy()
-            kept = [replayed_returns(demos, np.flatnonzero(stored > 0), space).sum() for space in ABSOLUTE_SPACES]
-        cells = [f"{total:.4g} ({total / stored.sum():.1%})" for total in kept]
-        print_row(
-            [task, config.episodes, f"{'return ' if demos.task.scored_by_return else ''}{stored.sum():.4g}", *cells]
-        )
+            generation = GenerationConfig(
+                task=task,
+                out=Path(folder),
+                episodes=config.episodes,
+                val_episodes=0,
+                seed=config.seed,
+                backend="mujoco",
+                workers=1,
+            )
+            generate_dataset(generation)
+            print_row(table_row(load_dataset(folder)))
 
 
 if __name__ == "__main__":
