@@ -11,15 +11,15 @@ import warp as wp
 from helpers import LITE, demonstrate, generate, run
 
 from ocbench_data import BatchedEnv, UsageError, get_task, load_dataset
+from ocbench_data.arm import ROBOT_DOFS
 from ocbench_data.demos.demonstrator import choose_controller, demonstration_kernel
 from ocbench_data.demos.spec import demonstrator_spec
-from ocbench_data.generate import step_buffer as tape
+from ocbench_data.generate import step_buffer
 from ocbench_data.outcome import Outcome
-from ocbench_data.sim import devices, fused_step, physics, physics_warp
-from ocbench_data.sim.robot import ROBOT_DOFS
+from ocbench_data.sim import control, devices, fused_step, physics, physics_warp
 from ocbench_data.tasks import simulation
 from ocbench_data.tasks.family import family_of
-from ocbench_data.view import cameras, culling, tracer
+from ocbench_data.view import cameras, culling, goals, sensor_kernels, tracer
 
 FAMILIES = [
     "block-lite-double-task2",
@@ -32,7 +32,7 @@ DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 
 
 def busy_steps(task, count):
-    """The states and actions of those steps of a demonstration in which the objects move the most."""
+    """Return the states and actions of those steps of a demonstration in which the objects move the most."""
     (episode,) = demonstrate(task, 1)
     travel = np.abs(np.diff(episode.states["qpos"][:, ROBOT_DOFS:], axis=0)).max(axis=1)
     steps = np.argsort(-travel)[:count]
@@ -131,8 +131,9 @@ def test_our_kernels_compile_for_cuda(task, tmp_path):
         demonstration_kernel(spec := demonstrator_spec(get_task(task)), choose_controller(spec)),
     ]
     if task == FAMILIES[0]:
-        kernels += [simulation.begin_step, tape.record, physics_warp.load_worlds]
+        kernels += [simulation.begin_step, step_buffer.record, physics_warp.load_worlds]
         kernels += [fused_step.add_forces, cameras.pose_scene, tracer.trace_colours, culling.place_shapes]
+        kernels += [control._write_joint_deltas, sensor_kernels.write_extrinsics, goals.overlay_markers]
     for kernel in kernels:
         wp.compile_aot_module(kernel.module, arch=90, module_dir=tmp_path, use_ptx=True)
         assert any(kernel.func.__name__ in path.read_text() for path in tmp_path.glob("*.ptx"))

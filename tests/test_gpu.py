@@ -18,7 +18,8 @@ from simulated_cuda.driver import DRIVER
 from ocbench_data import BatchedEnv, ChunkDataset, FreshChunks, GenerationConfig, Oracle, Outcome, load_dataset
 from ocbench_data.generate import recorder
 from ocbench_data.generate.config import ImageConfig
-from ocbench_data.sim.physics import Program, Stage
+from ocbench_data.sim.program import Program, Stage
+from ocbench_data.view.sensors import SENSORS
 from ocbench_policies.training.config import TrainConfig
 from ocbench_policies.training.trainer import train
 
@@ -73,6 +74,19 @@ def test_images_are_those_of_the_cpu_and_never_leave_the_gpu(task, last_gpu):
         assert DRIVER.bytes_to_host == before  # only the simulated GPUs count
         assert images.device == last_gpu and torch.equal(some, images[[2, 0]])
         assert (images.cpu().float() - expected.float()).abs().mean() < 1
+
+
+def test_poses_sensors_and_videos_on_the_gpu_are_those_of_the_cpu(last_gpu):
+    results = []
+    for place in ({"backend": "mujoco"}, {"device": last_gpu}):
+        env = BatchedEnv(TASK, 2, resolution=32, action_space="end_effector_pose", **place)
+        env.reset(0)
+        seen = env.sense(SENSORS) | {"video": env.render(for_video=True)}
+        env.step(torch.tensor([[0.4, 0, 0.3, 0, 1, 0, 0, 0]] * 2, device=env.device))
+        results.append(seen | {"deltas": env.applied_action()})
+    for name, tensor in results[1].items():
+        error = (tensor.cpu().float() - results[0][name].float()).abs().mean()
+        assert tensor.device == last_gpu and error < (1 if name in ("rgb", "video") else 0.01)
 
 
 def test_the_mujoco_back_end_stays_on_the_cpu_whatever_the_default_devices():

@@ -1,3 +1,5 @@
+"""Colour images: what the cameras draw, how images are stored and served, and the videos and plots of a dataset."""
+
 import shutil
 
 import av
@@ -26,7 +28,7 @@ def visual(tmp_path_factory):
 
 
 def pixel_of(task, state, camera, point, size=224):
-    """Where a pinhole camera sees a point, with the camera posed by MuJoCo itself."""
+    """Return the row and column at which a pinhole camera sees a point, with the camera posed by MuJoCo itself."""
     model = build_visual_model(get_task(task))
     data = mujoco.MjData(model)
     data.qpos = state["qpos"][0]
@@ -111,7 +113,7 @@ def test_images_added_afterwards_are_the_same(visual, tmp_path):
         generate(tmp_path, f"visual-{LITE}", episodes=12, images=ImageConfig(resolution=64))
 
 
-def test_videos_and_plots(blocks, tmp_path):
+def test_the_commands_write_videos_of_the_right_length_and_a_page_of_plots(blocks, tmp_path):
     length = load_dataset(blocks).episodes["length"][1]
     run("ocb-view", blocks, "--episode", 1, "--resolution", 48, cwd=tmp_path)
     with av.open(str(tmp_path / f"{LITE}-train-1.mp4")) as video:

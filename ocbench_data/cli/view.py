@@ -26,7 +26,7 @@ class Config:
     speed: float = 1.0
     """How many times faster than real time the video plays."""
     resolution: int = 224
-    """The height and width of each camera's image, in pixels."""
+    """The height of each camera's image, in pixels."""
 
 
 @command(Config)
@@ -40,11 +40,11 @@ def main(config: Config) -> None:
 
     needed = config.episode + 1 if names_a_repo(config.dataset) else None  # download or build no more than that
     demos = load_dataset(config.dataset, config.split, episodes=needed, images=False)
-    if "qpos" not in demos.features:
-        demos = load_dataset(config.dataset, config.split, episodes=needed)
     demos.part_of(config.episode)  # this refuses an episode that the dataset lacks
-    from ocbench_data.view.video import episode_frames, write_video
+    from ocbench_data.view.video import episode_frames, has_states, write_video
 
+    if not has_states(demos):
+        demos = load_dataset(config.dataset, config.split, episodes=needed)
     path = (config.out or Path(f"{_file_name(demos.task.name)}-{config.split}-{config.episode}.mp4")).expanduser()
     write_video(path, episode_frames(demos, config.episode, speed=config.speed, resolution=config.resolution))
     print(f"wrote {path}")

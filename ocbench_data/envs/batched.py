@@ -20,7 +20,7 @@ from ocbench_data.outcome import Outcome
 from ocbench_data.sim.control import require_valid_actions, write_joint_deltas
 from ocbench_data.sim.physics import require_room
 from ocbench_data.sim.program import Program, Stage
-from ocbench_data.store.manifest import CAMERAS
+from ocbench_data.store.schema import CAMERAS
 from ocbench_data.tasks.registry import Task
 from ocbench_data.tasks.simulation import NO_STEP_LIMIT, Simulation
 from ocbench_data.view.sensors import checked_sensors, sensor_layout

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict
 
 from ocbench_data.actions import get_action_space
 from ocbench_data.envs.batched import BatchedEnv
-from ocbench_data.store.manifest import CAMERAS
+from ocbench_data.store.schema import CAMERAS
 from ocbench_data.view.sensors import sensor_layout
 
 Observation = Any

@@ -12,7 +12,7 @@ from ocbench_data.errors import require_within
 from ocbench_data.sim.physics import choose_backend
 from ocbench_data.sim.program import Program, Stage
 from ocbench_data.sim.state import State, field_types
-from ocbench_data.store.manifest import CAMERAS
+from ocbench_data.store.schema import CAMERAS
 from ocbench_data.tasks.registry import Task
 from ocbench_data.tasks.simulation import Simulation
 from ocbench_data.view.appearance import appearance_of
@@ -28,7 +28,7 @@ wp.set_module_options({"enable_backward": False})
 DEFAULT_RESOLUTION = 224
 GPU_PIXELS = 512 * DEFAULT_RESOLUTION**2
 """The most pixels per camera that a GPU draws in one pass."""
-VIDEO_EXPOSURE = (1.0, 1.0, 0.7)
+VIDEO_EXPOSURE = (1.0, 1.0, 0.8)
 """Each camera's exposure in videos. At 1, the table saturates the wrist camera, as in the benchmark's observations."""
 POSE_FIELDS = ("qpos", "mocap_pos", "mocap_quat", "button_states")
 """The fields of a `State` that the cameras read."""

@@ -11,10 +11,8 @@ from PIL import Image
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.store.card import PREVIEW
 from ocbench_data.store.files import atomic_file
-from ocbench_data.store.manifest import IMAGE_KEYS
 from ocbench_data.store.reader import Reader
 from ocbench_data.tasks.registry import Task, get_task
-from ocbench_data.tasks.simulation import Simulation
 from ocbench_data.view.cameras import DEFAULT_RESOLUTION, Cameras
 from ocbench_data.view.captions import Segment, with_panel
 from ocbench_data.view.scene import DRAWN_FIELDS
@@ -62,28 +60,35 @@ def episode_frames(
 ) -> Iterator[np.ndarray]:
     """Yield the frames of a video of a stored episode, for `write_video`.
 
-    They are drawn from its simulator states. A dataset without those gives its stored images, one to a frame.
+    They are drawn from its simulator states. A dataset without those gives its stored images.
 
     Args:
         demos: What `load_dataset` returns.
         index: The episode.
-        speed: How many times faster than real time the video plays, if it is drawn.
-        resolution: The height and width of each camera's image, if it is drawn.
+        speed: How many times faster than real time the video plays. Images that are far apart make it faster still.
+        resolution: The height of each camera's image [pixels].
     """
-    rows = demos.episode(index, images="qpos" not in demos.features)
+    can_draw = has_states(demos)
+    if not (can_draw or demos.image_keys):
+        raise DatasetError(f"{demos.root} has neither simulator states nor images: import it again with either")
+    rows = demos.episode(index, images=not can_draw)
     length, ending = len(rows["action"]), demos.episodes["outcome"].iloc[index]
     segments = demos.segments[demos.segments["episode_index"] == index].to_dict("records")
-    if "qpos" in rows:
+    if can_draw:
         names = [name for name in DRAWN_FIELDS if name in rows]
         steps = [*range(0, length, _steps_per_frame(demos.task.fps, speed)), length]
         states = {name: np.vstack([rows[name], rows.get(f"final.{name}", rows[name][-1])])[steps] for name in names}
         yield from _drawn_frames(get_task(demos.task.name), states, steps, resolution, ending, segments)
-    elif IMAGE_KEYS[0] in rows:
-        interval = demos.features[IMAGE_KEYS[0]].interval
-        for frame, picture in enumerate(np.concatenate([rows[key] for key in IMAGE_KEYS], axis=2)):
-            yield with_panel(picture, frame * interval, length, goal=demos.task.goal, segments=segments)
-    else:
-        raise DatasetError(f"{demos.root} has neither simulator states nor images: import shards that hold qpos")
+        return
+    intervals = {key: demos.features[key].interval for key in demos.image_keys}
+    for step in range(0, length, max(*intervals.values(), _steps_per_frame(demos.task.fps, speed))):
+        picture = np.concatenate([_resized(rows[key][step // n], resolution) for key, n in intervals.items()], axis=1)
+        yield with_panel(picture, step, length, goal=demos.task.goal, segments=segments)
+
+
+def has_states(demos: Reader) -> bool:
+    """Return whether a dataset holds states of our simulator, from which its episodes can be drawn."""
+    return demos.task.simulated and "qpos" in demos.features
 
 
 def add_preview(root: Path) -> None:
@@ -92,7 +97,7 @@ def add_preview(root: Path) -> None:
     Nothing is done if the dataset already has a picture, or has no simulator states.
     """
     demos = Reader(root)
-    if "qpos" in demos.features and not (root / PREVIEW).exists():
+    if has_states(demos) and not (root / PREVIEW).exists():
         half_length = (demos.lengths[0] + 1) // 2
         frames = episode_frames(demos, 0, speed=half_length * VIDEO_FPS / demos.task.fps)
         with atomic_file(root / PREVIEW) as draft:
@@ -101,6 +106,12 @@ def add_preview(root: Path) -> None:
 
 def _steps_per_frame(task_fps: float, speed: float) -> int:
     return max(1, round(speed * task_fps / VIDEO_FPS))
+
+
+def _resized(image: np.ndarray, height: int) -> np.ndarray:
+    """Return a stored (H, W, channels) image as RGB of another height, in the same proportions."""
+    picture = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image).convert("RGB")
+    return np.asarray(picture.resize((max(1, round(picture.width * height / picture.height)), height)))
 
 
 def _drawn_frames(
@@ -125,30 +136,3 @@ def _drawn_frames(
 def _video_cameras(task: Task, resolution: int) -> Cameras:
     """Return the cameras for a video. The last ones are kept, because building them takes as long as a short video."""
     return Cameras(task, STATES_PER_PASS, resolution, for_video=True)
-
-
-class VideoRecorder:
-    """Keeps the states of the first few worlds of a rollout, to make a video of each afterwards.
-
-    Args:
-        task: The rollout's task.
-        worlds: How many worlds to record. Their episodes must all start at the first call of `record`.
-    """
-
-    def __init__(self, task: Task, worlds: int) -> None:
-        self.task, self.worlds = task, worlds
-        self._snapshots: list[dict[str, np.ndarray]] = []
-
-    def record(self, sim: Simulation) -> None:
-        """Keep the present state. Call this before every step, and after the last."""
-        fields = (*DRAWN_FIELDS, "step")
-        self._snapshots.append({name: getattr(sim.state, name).numpy()[: self.worlds].copy() for name in fields})
-
-    shoot = record
-
-    def save(self, folder: Path) -> None:
-        """Write `episode-0.mp4` and so on, each as long as its world's episode."""
-        for world, length in enumerate(self._snapshots[-1]["step"]):
-            snapshots = self._snapshots[: length + 1 : _steps_per_frame(self.task.fps, 1)]
-            states = {name: np.stack([snapshot[name][world] for snapshot in snapshots]) for name in DRAWN_FIELDS}
-            write_states_video(folder / f"episode-{world}.mp4", self.task, states)
