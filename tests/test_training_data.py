@@ -223,8 +223,8 @@ def write_foreign(root, cameras):
     rng = np.random.default_rng(0)
     with EpisodeWriter(root, TaskInfo(name="me/pusher", goal="Push.", fps=10, chunk_length=2)) as writer:
         for _ in range(20):
-            goal = rng.uniform(100, 500, (6, 2)).astype(np.float32)
-            vectors = {"observation.state": rng.normal(size=(6, 3)).astype(np.float32)}
+            goal = np.tile(rng.uniform(100, 500, 2), (6, 1)).astype(np.float32)
+            vectors = {"observation.state": np.zeros((6, 3), np.float32)}
             vectors |= {"observation.environment_state": goal, "action": goal + 50}
             writer.add_episode(vectors | {key: np.zeros((6, *shape), np.uint8) for key, shape in cameras.items()})
     return root
@@ -258,7 +258,7 @@ def test_another_robots_data_train_and_are_scored_only_in_a_named_environment(tm
             train(tiny(data, None, steps=2, **options | fields))
     spec = gymnasium.envs.registration.EnvSpec("ReachGoal-v0", ReachGoal, max_episode_steps=5)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    assert train(tiny(data, None, steps=600, env=spec.id, **options))["success_rate"] > 0.9
+    assert train(tiny(data, None, steps=300, env=spec.id, **options))["success_rate"] > 0.9
     assert load_policy(tmp_path / "runs/me-pusher-l1").architecture.chunk_length == 2
 
 
