@@ -218,13 +218,13 @@ def test_a_policy_in_another_action_space_predicts_actions_of_that_space(blocks,
     assert errors[..., :3].norm(dim=-1).median() < 0.04 and result["test_mse"] > 0  # metres
 
 
-def write_foreign(root, cameras):
+def write_foreign(root, cameras, episodes):
     """Another robot's episodes, without outcomes or rewards. Its two actions lie far outside [-1, 1]."""
     rng = np.random.default_rng(0)
     with EpisodeWriter(root, TaskInfo(name="me/pusher", goal="Push.", fps=10, chunk_length=2)) as writer:
-        for _ in range(20):
+        for _ in range(episodes):
             goal = np.tile(rng.uniform(100, 500, 2), (6, 1)).astype(np.float32)
-            vectors = {"observation.state": np.zeros((6, 3), np.float32)}
+            vectors = {"observation.state": rng.normal(size=(6, 3)).astype(np.float32)}
             vectors |= {"observation.environment_state": goal, "action": goal + 50}
             writer.add_episode(vectors | {key: np.zeros((6, *shape), np.uint8) for key, shape in cameras.items()})
     return root
@@ -241,7 +241,7 @@ class ReachGoal(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         goal = self.np_random.uniform(200, 400, 2).astype(np.float32)
-        self.observation = {"agent_pos": np.zeros(3, np.float32), "environment_state": goal}
+        self.observation = {"agent_pos": self.np_random.normal(size=3).astype(np.float32), "environment_state": goal}
         return self.observation, {}
 
     def step(self, action):
@@ -250,8 +250,15 @@ class ReachGoal(gymnasium.Env):
 
 
 def test_another_robots_data_train_and_are_scored_only_in_a_named_environment(tmp_path, monkeypatch):
-    data = write_foreign(tmp_path / "pusher", cameras={})
-    options = {"policy": "l1", "learning_rate": 0.01, "eval_episodes": None, "bf16": False}
+    data = write_foreign(tmp_path / "pusher", cameras={}, episodes=100)
+    options = {
+        "policy": "l1",
+        "width": 32,
+        "batch_size": 64,
+        "learning_rate": 0.01,
+        "eval_episodes": None,
+        "bf16": False,
+    }
     assert "score" not in train(tiny(data, None, steps=1, **options))
     for fields, words in (({"eval_episodes": 5}, "give --env"), ({"env": "Missing-v0"}, "cannot make Missing-v0")):
         with pytest.raises(UsageError, match=words):
@@ -264,7 +271,7 @@ def test_another_robots_data_train_and_are_scored_only_in_a_named_environment(tm
 
 def test_another_robots_cameras_may_have_any_names_and_sizes(tmp_path):
     cameras = {"observation.image": (32, 48, 3), "observation.images.top": (40, 32, 3)}
-    train(tiny(write_foreign(tmp_path / "pusher", cameras), tmp_path / "run", policy="bc", steps=1, batch_size=2))
+    train(tiny(write_foreign(tmp_path / "pusher", cameras, 2), tmp_path / "run", policy="bc", steps=1, batch_size=2))
     policy = load_policy(tmp_path / "run")
     batch = next(ChunkDataset(load_dataset(tmp_path / "pusher"), images=True).peek(3))
     assert policy.architecture.cameras == cameras and policy.act(policy.observation_of(batch)).shape == (3, 2, 2)
