@@ -12,7 +12,8 @@ from torch.utils.data import DataLoader
 from ocbench_data import ChunkDataset, FreshChunks, Outcome, UsageError, load_dataset
 from ocbench_data.data import decoding
 from ocbench_data.data.episodes import EpisodeList
-from ocbench_data.store.manifest import TaskInfo
+from ocbench_data.store.schema import TaskInfo
+from ocbench_data.writing import DatasetWriter
 
 STATE = "observation.state"
 TOY = TaskInfo("toy", "Count.", 10, 999, 3, False)
@@ -119,9 +120,18 @@ def memory(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture
-def open_episodes():
-    return lambda episodes: EpisodeList(episodes, TOY)
+def stored(root, episodes):
+    with DatasetWriter(root, TOY) as writer:
+        for index, episode in enumerate(episodes):
+            writer.add_episode(episode)
+            if index == 5:
+                writer.flush()  # a second part
+    return load_dataset(root)
+
+
+@pytest.fixture(params=["stored", "listed"])
+def open_episodes(request, tmp_path):
+    return lambda episodes: stored(tmp_path, episodes) if request.param == "stored" else EpisodeList(episodes, TOY)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -278,6 +288,49 @@ def test_episodes_without_outcomes_rewards_or_final_states_are_all_served(open_e
 def test_nonsense_is_refused(options, words):
     with pytest.raises(UsageError, match=words):
         ChunkDataset(EpisodeList(random_episodes(4), TOY), **options)
+
+
+def filmed_episode(rng, length, task):
+    """Two cameras of different sizes, depth, segmentation and a matrix, all once every 3 steps. No final state."""
+    frames = -(-length // TOY.chunk_length)
+    return {
+        STATE: rng.normal(size=(frames, 2)).astype(np.float32),
+        "action": rng.normal(size=(length, 14)),
+        "observation.image": rng.integers(256, size=(frames, 6, 8, 3), dtype=np.uint8),
+        "observation.images.top": rng.integers(256, size=(frames, 4, 4, 1), dtype=np.uint8),
+        "observation.depth.top": rng.random((frames, 4, 4), dtype=np.float32),
+        "observation.segmentation.top": rng.integers(9, size=(frames, 4, 4), dtype=np.uint8),
+        "observation.intrinsics.top": rng.random((frames, 3, 3), dtype=np.float32),
+        "task": task,
+    }
+
+
+@pytest.mark.parametrize("history", [1, 2])
+def test_any_cameras_and_sensors_are_served_in_their_own_types(history, tmp_path):
+    rng = np.random.default_rng(0)
+    episodes = [filmed_episode(rng, length, task) for length, task in ((7, "Wipe."), (12, "Fold."))]
+    sensors = [f"observation.{kind}.top" for kind in ("depth", "segmentation", "intrinsics")]
+    options = {"history": history, "images": True, "columns": [*sensors, "task_sentence", "goal"], "goal": 4}
+    chunks = ChunkDataset(stored(tmp_path, episodes), **options)
+    for batch in (one_epoch(chunks), one_epoch(chunks + chunks)):
+        assert sorted(set(steps_in(batch))) == [(0, 0), (0, 3), (0, 6), (1, 0), (1, 3), (1, 6), (1, 9)]
+        for row, (index, t) in enumerate(steps_in(batch)):
+            episode, frames = episodes[index], [max(t // 3 - 1, 0), t // 3] if history > 1 else t // 3
+            for key in (STATE, "observation.image", "observation.images.top", *sensors):
+                np.testing.assert_array_equal(batch[key][row].numpy(), episode[key][frames], strict=True)
+            goal = min(t // 3 + 2, len(episode[STATE]) - 1)
+            assert (batch["goal"][row].numpy() == episode[STATE][goal]).all()
+            assert batch["steps_to_goal"][row] == 3 * goal - t
+            assert chunks.vocabulary["task_sentence"][batch["task_sentence"][row]] == episode["task"]
+
+
+def test_a_column_that_is_replaced_is_not_served_from_the_old_decoded_copy(tmp_path):
+    demos = stored(tmp_path, random_episodes(5, 3))
+    served = []
+    for value in (1.0, 2.0):
+        demos.add_column("bonus", lambda episode, value=value: np.full(len(episode["action"]), value), overwrite=True)
+        served.append(ChunkDataset(load_dataset(tmp_path), columns=["bonus"], success=None))
+    assert [chunks[0]["bonus"] for chunks in served] == [1, 2]
 
 
 def test_a_stock_dataloader_serves_the_same_columns(blocks):

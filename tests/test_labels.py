@@ -132,6 +132,8 @@ def test_a_declared_subtask_without_its_target_is_refused():
     demos = EpisodeList([episode_with({"start": 0, "stop": 3, "subtask": "cube"})], "block-lite-single-task1")
     with pytest.raises(UsageError, match=r"lacks 'target\.block'"):
         ChunkDataset(demos, columns=["object"])
+    with pytest.raises(UsageError, match="do not have 'success'"):
+        ChunkDataset(demos, columns=["segment_success"])
 
 
 def test_an_outside_family_declares_its_labels_as_the_how_to_page_shows(examples, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from ocbench_data import ChunkDataset, FreshChunks, Outcome, UsageError, load_dataset
 from ocbench_data.data.episodes import EpisodeList
 from ocbench_data.data.mixture import MixedChunks
-from ocbench_data.store.manifest import TaskInfo
+from ocbench_data.store.schema import TaskInfo
 
 STATE = "observation.state"
 

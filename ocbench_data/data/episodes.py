@@ -7,8 +7,10 @@ import numpy as np
 
 from ocbench_data.errors import UsageError
 from ocbench_data.outcome import Outcome
-from ocbench_data.store.manifest import Feature, TaskInfo
+from ocbench_data.store.checking import GivenEpisode, converted, infer_features
+from ocbench_data.store.episode import ending_flags
 from ocbench_data.store.reader import Reader
+from ocbench_data.store.schema import MAIN_GROUP, Feature, TaskInfo
 from ocbench_data.tasks.registry import Task, get_task
 
 if TYPE_CHECKING:
@@ -56,9 +58,12 @@ class EpisodeList:
             raise UsageError("an episode list needs at least one episode")
         self.task = get_task(task) if isinstance(task, str) else task
         self.subtasks = subtasks
-        self._episodes = [_with_end_flags(episode) for episode in episodes]
-        self.features = dict(_features_of(self._episodes[0]) if features is None else features)
-        self.lengths = np.array([len(episode["action"]) for episode in episodes], dtype=np.int64)
+        self._episodes = [GivenEpisode.of(episode) for episode in episodes]
+        for episode in self._episodes:
+            episode.arrays = ending_flags(episode.length, _outcome_of(episode)) | episode.arrays
+        features = infer_features(self._episodes[0], self.task, {}) if features is None else features  # type: ignore[arg-type]
+        self.features = {key: feature for key, feature in features.items() if feature.group == MAIN_GROUP}
+        self.lengths = np.array([episode.length for episode in self._episodes])
         """The number of steps in each episode."""
 
     def __len__(self) -> int:
@@ -72,13 +77,13 @@ class EpisodeList:
         """Return the rows of a range of episodes, back to back, or with `final` the row after each one's end."""
         feature, name = self.features[key], f"final.{key}" if final else key
         pieces = []
-        for index in range(start, stop):
-            shape = (*feature.shape,) if final else (feature.rows(int(self.lengths[index])), *feature.shape)
-            rows = self._episodes[index].get(name)
-            if rows is None or np.shape(rows) != shape:
-                found = "none" if rows is None else tuple(np.shape(rows))
+        for index, episode in enumerate(self._episodes[start:stop], start):
+            rows = (episode.finals if final else episode.arrays).get(key)
+            shape = (*feature.shape,) if final else (feature.rows(episode.length), *feature.shape)
+            if rows is None or rows.shape != shape:
+                found = "none" if rows is None else rows.shape
                 raise UsageError(f"episode {index} of the list needs {name} of shape {shape}, got {found}")
-            pieces.append(np.asarray(rows).astype(feature.dtype, copy=False))
+            pieces.append(converted(name, rows, feature.dtype))
         return np.stack(pieces) if final else np.concatenate(pieces)
 
     def table(self, name: str) -> "pd.DataFrame":
@@ -88,9 +93,9 @@ class EpisodeList:
         if name == "outcomes":
             return pd.DataFrame([_outcome_row(index, episode) for index, episode in enumerate(self._episodes)])
         rows = [
-            {"is_mistake": False, "success": False, **segment, "episode_index": index, "segment_index": rank}
+            {"is_mistake": False, "success": None, **segment, "episode_index": index, "segment_index": rank}
             for index, episode in enumerate(self._episodes)
-            for rank, segment in enumerate(episode.get("segments", ()))
+            for rank, segment in enumerate(episode.labels.get("segments", ()))
         ]
         return pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(SEGMENT_COLUMNS)).astype(SEGMENT_COLUMNS)
 
@@ -99,45 +104,26 @@ Episodes = Reader | EpisodeList
 """Anything that samples can be cut from."""
 
 
-def _outcome_of(episode: Mapping[str, Any]) -> Outcome | None:
-    outcome = episode.get("outcome")
-    if isinstance(outcome, str):
-        return Outcome.__members__.get(outcome.upper())
-    return None if outcome is None else Outcome(int(outcome))
+def _outcome_of(episode: GivenEpisode) -> Outcome | None:
+    """Return how an episode ended, or None if it does not say."""
+    outcome = episode.labels.get("outcome", "unknown")
+    if not isinstance(outcome, str):
+        return Outcome(int(outcome))
+    if outcome != "unknown" and outcome.upper() not in Outcome.__members__:
+        raise UsageError(f'there is no outcome {outcome!r}: give "success", "failure", "timeout" or "complete"')
+    return Outcome.__members__.get(outcome.upper())
 
 
-def _with_end_flags(episode: Mapping[str, Any]) -> dict[str, Any]:
-    """Return an episode with `next.done` and `next.truncated`, which are derived from its outcome if it lacks them."""
-    if "action" not in episode:
-        raise UsageError(f"an episode needs the key 'action', and this one has {', '.join(episode)}")
-    done = np.arange(len(episode["action"])) == len(episode["action"]) - 1
-    return {"next.done": done, "next.truncated": done & (_outcome_of(episode) == Outcome.TIMEOUT), **episode}
-
-
-def _is_single_value(key: str, value: Any) -> bool:
-    return key != "segments" and not key.startswith("final.") and np.ndim(value) == 0
-
-
-def _features_of(episode: Mapping[str, Any]) -> dict[str, Feature]:
-    """Return the type and shape of an episode's per-step arrays. Camera frames are left out."""
-    features = {}
-    for key, value in episode.items():
-        if key != "segments" and not key.startswith(("final.", "observation.image")) and np.ndim(value) > 0:
-            rows = np.asarray(value)
-            features[key] = Feature(rows.dtype.name, list(rows.shape[1:]), final=f"final.{key}" in episode)
-    return features
-
-
-def _outcome_row(index: int, episode: Mapping[str, Any]) -> dict[str, Any]:
+def _outcome_row(index: int, episode: GivenEpisode) -> dict[str, Any]:
     """Return an episode's row of the outcomes table."""
-    outcome = _outcome_of(episode)
-    rewards = episode.get("next.reward")
+    outcome, rewards = _outcome_of(episode), episode.arrays.get("next.reward")
+    given = {name: value for name, value in (episode.labels | episode.values).items() if name != "segments"}
     return {
         "episode_index": index,
-        "length": len(episode["action"]),
+        "length": episode.length,
         "success": None if outcome is None else outcome == Outcome.SUCCESS,
         "return": None if rewards is None else float(rewards.sum()),
-        **{key: np.asarray(value).item() for key, value in episode.items() if _is_single_value(key, value)},
+        **{name: np.asarray(value).item() for name, value in given.items()},
         "outcome": "unknown" if outcome is None else outcome.name.lower(),
     }
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ocbench_data.data.episodes import STATE, EpisodeList, Episodes
-from ocbench_data.errors import UsageError
+from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.store.reader import Reader
 from ocbench_data.tasks.labels import TaskLabels, task_labels
 from ocbench_data.tasks.registry import TASKS, Task
@@ -36,7 +36,7 @@ class SegmentLabeler:
     """
 
     def __init__(self, demos: Episodes) -> None:
-        task = demos.task if isinstance(demos.task, Task) else TASKS.get(demos.task.name)
+        task = demos.task if isinstance(demos.task, Task) else demos.task.simulated and TASKS.get(demos.task.name)
         self.declared = (task and task_labels(task)) or TaskLabels(objects=(), subtasks=())
         self.segments = demos.table("segments")
         self._source = demos.root
@@ -60,7 +60,7 @@ class SegmentLabeler:
             states: Shape (rows, size). The observation at the first step of each, which only `sentence` needs.
         """
         segments = self.segments.iloc[rows]
-        values: dict[str, Any] = {name: segments[STORED_LABELS[name]] for name in names if name in STORED_LABELS}
+        values: dict[str, Any] = {name: stored_label(segments, name) for name in names if name in STORED_LABELS}
         if "subtask" in names:
             values["subtask"] = indices_in(self.vocabulary["subtask"], segments["subtask"])
         if "object" in names or "target" in names:
@@ -123,6 +123,14 @@ def segment_sentences(demos: Reader) -> list[str]:
         rows = offsets[segments["episode_index"]] - offsets[start] + segments["start"].to_numpy() // interval
         sentences += labeler.sentences(segments, demos.read(STATE, start, stop)[rows])
     return sentences
+
+
+def stored_label(segments: "pd.DataFrame", name: str) -> np.ndarray:
+    """Return one of the `STORED_LABELS` for some segments. A user's own segments may lack it, which is refused."""
+    column = segments[STORED_LABELS[name]]
+    if column.isna().any():
+        raise DatasetError(f"some segments do not have {column.name!r}: store that with them, or do without {name}")
+    return column.infer_objects().to_numpy()
 
 
 def indices_in(vocabulary: Sequence[str], texts: Iterable[str]) -> np.ndarray:

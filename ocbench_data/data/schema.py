@@ -15,7 +15,7 @@ from ocbench_data.data.labels import OUTSIDE_SEGMENTS, SegmentLabeler, indices_i
 from ocbench_data.data.spec import RETURNS, ArraySpec, WindowSpec
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.outcome import Outcome
-from ocbench_data.store.manifest import Feature
+from ocbench_data.store.schema import MAIN_GROUP, Feature
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +49,7 @@ class Schema:
         derived = [name for name in others if name not in self._outcomes]
         self._require_known(derived)
 
-        self.frames = tuple(name for name in stored if _is_frame(self._features[name]))
+        self.frames = tuple(name for name in stored if self._features[name].is_frame)
         """The images and other camera frames, which are decoded for each batch."""
         self.episode_columns = [name for name in others if name in self._outcomes]
         """The columns that have one value for each episode."""
@@ -84,8 +84,8 @@ class Schema:
     def _default_columns(self, images: bool) -> list[str]:
         """Return the keys that every sample has: the vector observations, the images if asked, and the action."""
         features = self._features
-        vectors = [key for key, f in features.items() if key.startswith("observation.") and f.group == "part"]
-        cameras = [key for key, f in features.items() if _is_frame(f) and len(f.shape) == 3]
+        vectors = [key for key, f in features.items() if key.startswith("observation.") and f.group == MAIN_GROUP]
+        cameras = [key for key, f in features.items() if f.kind == "image"]
         if images and not cameras:
             raise DatasetError(
                 f"{self._source} lacks the images of some or all episodes, or was opened without them: "
@@ -180,10 +180,6 @@ class Schema:
                 name: texts for name, texts in self.labeler.vocabulary.items() if name in self.segment_labels
             }
         return vocabulary
-
-
-def _is_frame(feature: Feature) -> bool:
-    return feature.group == "images"
 
 
 def _array_spec(feature: Feature, *, with_final: bool) -> ArraySpec:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ocbench_data.data.episodes import Episodes, terminated_episodes
-from ocbench_data.data.labels import STORED_LABELS
+from ocbench_data.data.labels import STORED_LABELS, stored_label
 from ocbench_data.data.spans import Spans, StepRanges
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.store.reader import INDEX_NAME
+from ocbench_data.store.schema import MAIN_GROUP
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,7 +148,7 @@ def _steps_where(demos: Episodes, name: str, condition: Callable[[np.ndarray], A
             )
         return result
 
-    per_step = [key for key, feature in demos.features.items() if feature.group == "part" and feature.interval == 1]
+    per_step = [key for key, feature in demos.features.items() if feature.group == MAIN_GROUP and feature.interval == 1]
     if name in per_step:  # read whole, so that a condition may compare with the column's own median, say
         return StepRanges.where(flags(demos.read(name, 0, len(demos))))
     outcomes = demos.table("outcomes")
@@ -156,6 +157,6 @@ def _steps_where(demos: Episodes, name: str, condition: Callable[[np.ndarray], A
         return StepRanges(offsets[:-1], offsets[1:]).take(flags(outcomes[name].to_numpy()))
     if name in STORED_LABELS:
         segments = demos.table("segments")
-        return _segment_ranges(demos, segments[flags(segments[STORED_LABELS[name]].to_numpy())]).joined()
+        return _segment_ranges(demos, segments[flags(stored_label(segments, name))]).joined()
     known = ", ".join([*per_step, *outcomes, *STORED_LABELS])
     raise UsageError(f"cannot select by {name!r}: the columns of {demos.root} are {known}")

@@ -111,7 +111,7 @@ class FreshChunks(IterableDataset[Batch]):
         self._subtasks = [kind.name for kind in demonstrator_spec(pool.task).subtasks]
         self.state_names = self._features[STATE].names or []
 
-        # The arguments are checked now, on an episode without steps, rather than after a round has been generated.
+        # The arguments are checked now, on a blank episode, rather than after a round has been generated.
         window: dict[str, Any] = {
             "chunk_length": pool.task.chunk_length if chunk_length is None else chunk_length,
             "history": history,
@@ -122,7 +122,7 @@ class FreshChunks(IterableDataset[Batch]):
             "discount": discount,
             "goal": goal,
         }
-        blank = {"action": (), **dict.fromkeys(EPISODE_FIELDS), "segments": ()}
+        blank = {"action": [[0.0]], "seed": 0, "redraws": 0, "pace": 1.0, "mistake_probability": 0.0}
         schema = Schema(self._episode_list([blank]), WindowSpec(**window), columns, images=False)
         Weighting(balance=balance)
         if unknown := {*([subtask] if isinstance(subtask, str) else subtask or ())} - {*self._subtasks}:
