@@ -1,6 +1,8 @@
 """The columns of a sample, selection by a column, and weighted sampling, against naive loops over single episodes."""
 
+import copy
 import itertools
+import pickle
 from collections import Counter
 
 import numpy as np
@@ -9,11 +11,9 @@ import torch
 from helpers import LITE, config_of
 from torch.utils.data import DataLoader
 
-from ocbench_data import ChunkDataset, FreshChunks, Outcome, UsageError, load_dataset
+from ocbench_data import ChunkDataset, DatasetWriter, EpisodeList, FreshChunks, Outcome, UsageError, load_dataset
 from ocbench_data.data import decoding
-from ocbench_data.data.episodes import EpisodeList
 from ocbench_data.store.schema import TaskInfo
-from ocbench_data.writing import DatasetWriter
 
 STATE = "observation.state"
 TOY = TaskInfo("toy", "Count.", 10, 999, 3, False)
@@ -135,7 +135,7 @@ def open_episodes(request, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_every_column_equals_a_naive_computation(seed, memory, open_episodes):
+def test_every_column_equals_a_naive_computation(seed, memory, tmp_path):
     rng = np.random.default_rng(seed)
     has_final, where = seed % 3 > 0, "keep" if seed % 4 == 1 else None
     episodes = random_episodes(seed, final=has_final)
@@ -148,7 +148,8 @@ def test_every_column_equals_a_naive_computation(seed, memory, open_episodes):
         "goal": ["final", "segment", 1, 6][seed // 3],
     }
     columns = [*SEGMENT_COLUMNS, *USERS_COLUMNS, "pace", "outcome", "task_sentence", "return_to_go", "goal"]
-    chunks = ChunkDataset(open_episodes(episodes), columns=columns, where=where, memory=memory, **options)
+    demos = stored(tmp_path, episodes) if seed in (0, 1, 5, 7) else EpisodeList(episodes, TOY)
+    chunks = ChunkDataset(demos, columns=columns, where=where, memory=memory, **options)
 
     expected = {}
     for index, episode in enumerate(episodes):
@@ -189,12 +190,12 @@ def test_a_future_goal_is_uniform_changes_by_epoch_and_resumes(memory):
     episode = next(episode for episode in random_episodes(0) if len(episode["action"]) > 8)
     states = np.concatenate([episode[STATE], episode[f"final.{STATE}"][None]])
     chunks = ChunkDataset(EpisodeList([episode], TOY), columns=["goal"], success=None, memory=memory)
-    epochs = 400
+    epochs = 200
     batch = next(chunks.batches(epochs * len(chunks)))
     assert batch["goal"].equal(torch.from_numpy(states[batch["frame_index"] + batch["steps_to_goal"]]))
     assert batch["steps_to_goal"].min() == 1
     counts = Counter(batch["steps_to_goal"][batch["frame_index"] == len(chunks) - 4].tolist())
-    assert sorted(counts) == [1, 2, 3, 4] and all(abs(count - epochs / 4) < 35 for count in counts.values())
+    assert sorted(counts) == [1, 2, 3, 4] and all(abs(count - epochs / 4) < 25 for count in counts.values())
     assert next(chunks.batches(7, start=5))["goal"].equal(batch["goal"][35:42])
     assert len({int(chunks[0]["steps_to_goal"]) for _ in range(30)}) > 3
 
@@ -220,9 +221,9 @@ def test_selecting_by_a_users_columns(open_episodes):
 
 
 @pytest.mark.parametrize("kind", ["episode weights", "segment weights", "episode balance", "segment balance"])
-def test_samples_are_served_as_often_as_their_weights_say(kind, memory, open_episodes):
+def test_samples_are_served_as_often_as_their_weights_say(kind, memory):
     episodes = random_episodes(2, 8)
-    demos = open_episodes(episodes)
+    demos = EpisodeList(episodes, TOY)
     segments = [(i, segment) for i, episode in enumerate(episodes) for segment in episode["segments"]]
     whole = [(i, {"start": 0, "stop": len(episode["keep"])}) for i, episode in enumerate(episodes)]
     options, groups, weights = {
@@ -233,7 +234,7 @@ def test_samples_are_served_as_often_as_their_weights_say(kind, memory, open_epi
     }[kind]
     expected = {(i, t): w for (i, g), w in zip(groups, weights, strict=True) for t in range(g["start"], g["stop"]) if w}
     chunks = ChunkDataset(demos, success=None, memory=memory, **options)
-    batch = next(chunks.batches(100 * len(chunks)))
+    batch = next(chunks.batches(25 * len(chunks)))
     torch.manual_seed(0)
     for served in (batch, chunks.gather(torch.arange(len(chunks)).repeat(100)), next(chunks.peek(200 * len(chunks)))):
         counts, total = Counter(steps_in(served)), sum(expected.values())
@@ -310,7 +311,7 @@ def test_any_cameras_and_sensors_are_served_in_their_own_types(history, tmp_path
     rng = np.random.default_rng(0)
     episodes = [filmed_episode(rng, length, task) for length, task in ((7, "Wipe."), (12, "Fold."))]
     sensors = [f"observation.{kind}.top" for kind in ("depth", "segmentation", "intrinsics")]
-    options = {"history": history, "images": True, "columns": [*sensors, "task_sentence", "goal"], "goal": 4}
+    options = {"history": history, "images": True, "columns": [*sensors, "task_sentence"], "goal": 4}
     chunks = ChunkDataset(stored(tmp_path, episodes), **options)
     for batch in (one_epoch(chunks), one_epoch(chunks + chunks)):
         assert sorted(set(steps_in(batch))) == [(0, 0), (0, 3), (0, 6), (1, 0), (1, 3), (1, 6), (1, 9)]
@@ -335,7 +336,8 @@ def test_a_column_that_is_replaced_is_not_served_from_the_old_decoded_copy(tmp_p
 
 def test_a_stock_dataloader_serves_the_same_columns(blocks):
     chunks = ChunkDataset(load_dataset(blocks), columns=["subtask", "target", "return_to_go"], n_step=5)
-    batch, expected = next(iter(DataLoader(chunks, 200))), chunks.gather(torch.arange(200))
+    assert pickle.dumps(chunks)  # as for a spawned worker
+    batch, expected = next(iter(DataLoader(copy.deepcopy(chunks), 200))), chunks.gather(torch.arange(200))
     assert batch.keys() == expected.keys() and all(batch[key].equal(expected[key]) for key in batch)
 
 

@@ -9,9 +9,7 @@ import torch
 from helpers import config_of
 from torch.utils.data import DataLoader
 
-from ocbench_data import ChunkDataset, FreshChunks, Outcome, UsageError, load_dataset
-from ocbench_data.data.episodes import EpisodeList
-from ocbench_data.data.mixture import MixedChunks
+from ocbench_data import ChunkDataset, EpisodeList, FreshChunks, MixedChunks, Outcome, UsageError, load_dataset
 from ocbench_data.store.schema import TaskInfo
 
 STATE = "observation.state"
@@ -70,6 +68,15 @@ def test_smaller_observations_and_actions_are_padded_and_masked_and_labels_keep_
     assert mixed.vocabulary == {"subtask": ("push", "lift"), "task_sentence": ("Just push.", "Just lift.")}
 
 
+def test_an_observation_that_one_dataset_lacks_is_all_padding_there():
+    episode = {"observation.force": np.ones((4, 3), np.float32), "action": np.ones((4, 2), np.float32)}
+    other = ChunkDataset(EpisodeList([episode], TaskInfo("other", "Feel.", 10)), 3, history=2)
+    batch = next((numbered(4, 5, history=2) + other).batches(8))
+    for key, index in ((STATE, 0), ("observation.force", 1)):
+        assert batch[f"{key}.mask"].all(1).equal(batch["dataset_index"] == index)
+        assert (batch[key] != 0).equal(batch[f"{key}.mask"][:, None].expand_as(batch[key]))
+
+
 def test_a_sum_is_a_mixture_with_every_sample_once_in_order():
     total = numbered(3, 2) + numbered(4, 2) + numbered(2, 3)
     expected = [(index, t) for index, size in enumerate((3, 4, 2)) for t in range(size)]
@@ -108,6 +115,6 @@ def test_nonsense_is_refused():
 
 
 def test_the_how_to_page_mixes_two_tasks_three_to_one(examples):
-    v = examples("how-to/mixing.md", {"episodes=100": "episodes=2"})
+    v = examples("how-to/mixing.md", {"episodes=100": "episodes=2", "range(200)": "range(60)"})
     assert v.batch["dataset_index"].bincount().tolist() == [192, 64] and v.losses[-1] < v.losses[0] / 1.5
     assert v.batch["observation.state.mask"].sum(1).unique().tolist() == [28, 37]

@@ -56,8 +56,8 @@ class ChunkDataset(IndexedChunks):
         n_step: Add the transition over this many steps, or over those that are left: `n_step.reward`,
             `n_step.discount`, `n_step.observation.state` and `n_step.steps`.
         discount: The discount per step, for `return_to_go` and `n_step`.
-        goal: Which state the `goal` column holds: a random later one of the episode ("future"), the one that ends the
-            segment ("segment") or the episode ("final"), or the one so many steps ahead.
+        goal: Add the column `goal`, with a random later state of the episode ("future"), the one that ends the segment
+            ("segment") or the episode ("final"), or the one so many steps ahead. Naming the column means "future".
         episodes: Indices or a mask of the episodes to serve. Default: all.
         success: True serves the successful episodes, False the others, and None all. "auto" is True, but None if the
             outcomes are unknown, and with `transitions` or `n_step`, since values cannot be learned from successes.
@@ -90,7 +90,7 @@ class ChunkDataset(IndexedChunks):
         transitions: bool = False,
         n_step: int | None = None,
         discount: float = DEFAULT_DISCOUNT,
-        goal: GoalKind | int = "future",
+        goal: GoalKind | int | None = None,
         episodes: Collection[int] | None = None,
         success: bool | Literal["auto"] | None = "auto",
         subtask: str | Collection[str] | None = None,

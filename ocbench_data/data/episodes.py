@@ -7,7 +7,7 @@ import numpy as np
 
 from ocbench_data.errors import UsageError
 from ocbench_data.outcome import Outcome
-from ocbench_data.store.checking import GivenEpisode, converted, infer_features
+from ocbench_data.store.checking import GivenEpisode, converted, infer_features, outcome_of
 from ocbench_data.store.episode import ending_flags
 from ocbench_data.store.reader import Reader
 from ocbench_data.store.schema import MAIN_GROUP, Feature, TaskInfo
@@ -33,12 +33,12 @@ class EpisodeList:
     """Episodes in memory, such as a policy's own rollouts, for `ChunkDataset` to serve without storing them.
 
     Args:
-        episodes: Each is a mapping like `demos[i]`: arrays or tensors with a row per step, and the state after the
-            last action under `final.KEY`. Single values, such as `pace`, are per-episode columns. Two more keys are
-            optional. `outcome` is an `Outcome` or its name, and stands in for `next.done` and `next.truncated`.
-            `segments` is a list of mappings like the rows of `demos.segments`. Images are not served.
+        episodes: Mappings like `demos[i]`, in the form that `DatasetWriter.add_episode` takes: arrays or tensors with a
+            row per step, the state after the last action under `final.KEY`, single values for per-episode columns, and
+            optionally an `outcome` and `segments`. Images are not served.
         task: The task that they come from, or its id.
-        features: The type and shape of each array. Default: those of the first episode's arrays.
+        features: The type and shape of each array. Default: those of the first episode's arrays. Give the
+            `features` of a dataset of the task if you need the names of the entries, as other action spaces do.
         subtasks: Names of subtasks to number even if no segment has them, so that several lists number them alike.
     """
 
@@ -59,9 +59,11 @@ class EpisodeList:
         self.task = get_task(task) if isinstance(task, str) else task
         self.subtasks = subtasks
         self._episodes = [GivenEpisode.of(episode) for episode in episodes]
-        for episode in self._episodes:
-            episode.arrays = ending_flags(episode.length, _outcome_of(episode)) | episode.arrays
-        features = infer_features(self._episodes[0], self.task, {}) if features is None else features  # type: ignore[arg-type]
+        info = _stored_form(self.task)
+        self._outcomes = [outcome_of(episode, info) for episode in self._episodes]
+        for episode, outcome in zip(self._episodes, self._outcomes, strict=True):
+            episode.arrays = ending_flags(episode.length, outcome) | episode.arrays
+        features = infer_features(self._episodes[0], info, {}) if features is None else features
         self.features = {key: feature for key, feature in features.items() if feature.group == MAIN_GROUP}
         self.lengths = np.array([episode.length for episode in self._episodes])
         """The number of steps in each episode."""
@@ -91,7 +93,7 @@ class EpisodeList:
         import pandas as pd
 
         if name == "outcomes":
-            return pd.DataFrame([_outcome_row(index, episode) for index, episode in enumerate(self._episodes)])
+            return pd.DataFrame(map(_outcome_row, range(len(self)), self._episodes, self._outcomes))
         rows = [
             {"is_mistake": False, "success": None, **segment, "episode_index": index, "segment_index": rank}
             for index, episode in enumerate(self._episodes)
@@ -104,19 +106,18 @@ Episodes = Reader | EpisodeList
 """Anything that samples can be cut from."""
 
 
-def _outcome_of(episode: GivenEpisode) -> Outcome | None:
-    """Return how an episode ended, or None if it does not say."""
-    outcome = episode.labels.get("outcome", "unknown")
-    if not isinstance(outcome, str):
-        return Outcome(int(outcome))
-    if outcome != "unknown" and outcome.upper() not in Outcome.__members__:
-        raise UsageError(f'there is no outcome {outcome!r}: give "success", "failure", "timeout" or "complete"')
-    return Outcome.__members__.get(outcome.upper())
+def _stored_form(task: Task | TaskInfo) -> TaskInfo:
+    """Return a task as a stored dataset describes it."""
+    if isinstance(task, TaskInfo):
+        return task
+    return TaskInfo(
+        task.name, task.goal, task.fps, task.step_limit, task.chunk_length, task.scored_by_return, simulated=True
+    )
 
 
-def _outcome_row(index: int, episode: GivenEpisode) -> dict[str, Any]:
+def _outcome_row(index: int, episode: GivenEpisode, outcome: Outcome | None) -> dict[str, Any]:
     """Return an episode's row of the outcomes table."""
-    outcome, rewards = _outcome_of(episode), episode.arrays.get("next.reward")
+    rewards = episode.arrays.get("next.reward")
     given = {name: value for name, value in (episode.labels | episode.values).items() if name != "segments"}
     return {
         "episode_index": index,

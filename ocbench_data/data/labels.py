@@ -1,6 +1,7 @@
 """Labelling the segments of a dataset with what their family declares in its `labels` module. This needs no torch."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,8 +37,8 @@ class SegmentLabeler:
     """
 
     def __init__(self, demos: Episodes) -> None:
-        task = demos.task if isinstance(demos.task, Task) else demos.task.simulated and TASKS.get(demos.task.name)
-        self.declared = (task and task_labels(task)) or TaskLabels(objects=(), subtasks=())
+        task = demos.task
+        self._task = task if isinstance(task, Task) else TASKS.get(task.name) if task.simulated else None
         self.segments = demos.table("segments")
         self._source = demos.root
         self._state_names = (STATE in demos.features and demos.features[STATE].names) or []
@@ -50,6 +51,11 @@ class SegmentLabeler:
             "sentence": tuple(dict.fromkeys([*sentences, *undeclared])),
         }
         """For each label that is an index, the text of each value."""
+
+    @property
+    def declared(self) -> TaskLabels:
+        """What the family declares. It holds lambdas, so it is not kept here, where a DataLoader would pickle it."""
+        return (self._task and task_labels(self._task)) or TaskLabels(objects=(), subtasks=())
 
     def labels(self, names: Sequence[str], rows: np.ndarray, states: np.ndarray | None) -> dict[str, np.ndarray]:
         """Return some labels of some segments, with one more row at the end for steps outside any segment.
@@ -64,7 +70,7 @@ class SegmentLabeler:
         if "subtask" in names:
             values["subtask"] = indices_in(self.vocabulary["subtask"], segments["subtask"])
         if "object" in names or "target" in names:
-            encoded = self._each(self._object_and_target, _records(segments))
+            encoded = self._each(_object_and_target, _records(segments))
             values |= {"object": [index for index, _ in encoded], "target": [target for _, target in encoded]}
         if "sentence" in names:
             values["sentence"] = indices_in(self.vocabulary["sentence"], self.sentences(segments, states))
@@ -73,32 +79,19 @@ class SegmentLabeler:
     def sentences(self, segments: "pd.DataFrame", states: np.ndarray | None) -> list[str]:
         """Return the sentence of some rows of the segments table, given the observation at the first step of each."""
         if states is None or not self._state_names:
-            return self._each(self._sentence, _records(segments), [{}] * len(segments))
+            return self._each(_sentence, _records(segments), [{}] * len(segments))
         observations = (dict(zip(self._state_names, state.tolist(), strict=True)) for state in states)
-        return self._each(self._sentence, _records(segments), observations)
+        return self._each(_sentence, _records(segments), observations)
 
-    def _each(self, function: Any, *arguments: Iterable[Any]) -> list[Any]:
-        """Apply a function that calls the family's code to each segment, and explain a column that it misses."""
+    def _each(self, function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
+        """Call `function(declared, segment, ...)` for each segment, and explain a column that the family misses."""
         try:
-            return list(map(function, *arguments))
+            return list(map(functools.partial(function, self.declared), *arguments))
         except KeyError as error:
             raise UsageError(
                 f"a segment of {self._source} lacks {error}, which its family's labels need: "
                 "store that with the segment, or give its subtask a name of its own"
             ) from error
-
-    def _object_and_target(self, segment: dict[str, Any]) -> tuple[Any, Any]:
-        if segment["subtask"] not in self.declared.subtask_names:
-            return OUTSIDE_SEGMENTS["object"], OUTSIDE_SEGMENTS["target"]
-        return self.declared.encode(segment)[1:]
-
-    def _sentence(self, segment: dict[str, Any], observation: dict[str, float]) -> str:
-        if segment["subtask"] not in self.declared.subtask_names:
-            return segment["subtask"]
-        subtask = self.declared.subtasks[self.declared.subtask_names.index(segment["subtask"])]
-        if (sentence := subtask.sentence(segment, observation)) not in subtask.sentences:
-            raise UsageError(f"the subtask {subtask.name!r} gave {sentence!r}: add that to its `sentences`")
-        return sentence
 
 
 def segment_sentences(demos: Reader) -> list[str]:
@@ -137,6 +130,21 @@ def indices_in(vocabulary: Sequence[str], texts: Iterable[str]) -> np.ndarray:
     """Return the position of each text in a vocabulary."""
     positions = {text: position for position, text in enumerate(vocabulary)}
     return np.array([positions[text] for text in texts], dtype=np.int64)
+
+
+def _object_and_target(declared: TaskLabels, segment: dict[str, Any]) -> tuple[Any, Any]:
+    if segment["subtask"] not in declared.subtask_names:
+        return OUTSIDE_SEGMENTS["object"], OUTSIDE_SEGMENTS["target"]
+    return declared.encode(segment)[1:]
+
+
+def _sentence(declared: TaskLabels, segment: dict[str, Any], observation: dict[str, float]) -> str:
+    if segment["subtask"] not in declared.subtask_names:
+        return segment["subtask"]
+    subtask = declared.subtasks[declared.subtask_names.index(segment["subtask"])]
+    if (sentence := subtask.sentence(segment, observation)) not in subtask.sentences:
+        raise UsageError(f"the subtask {subtask.name!r} gave {sentence!r}: add that to its `sentences`")
+    return sentence
 
 
 def _records(segments: "pd.DataFrame") -> list[dict[str, Any]]:

@@ -78,7 +78,7 @@ class MixedChunks(IndexedChunks):
 
     Each sample gains `dataset_index`, the position of its dataset. If the last axis of a key differs in size between
     the datasets, as that of `observation.state` does between tasks, it is padded with zeros at the end, and the sample
-    gains `KEY.mask`, which is True at the real entries.
+    gains `KEY.mask`, which is True at the real entries. A vector observation that a dataset lacks is all padding.
 
     It is also a torch `Dataset`, in which each dataset has a share of the indices that matches its weight.
 
@@ -261,7 +261,8 @@ def _require_alike(datasets: Sequence[Chunks]) -> None:
 
     def settings(dataset: Chunks) -> dict[str, Any]:
         named = {name: getattr(dataset.spec, name) for name in SHARED_SETTINGS}
-        return named | {"columns": sorted(dataset.columns), "columns of text": sorted(dataset.vocabulary)}
+        columns = {*dataset.columns} - {*dataset.spec.observations}  # a missing vector is padded
+        return named | {"columns": sorted(columns), "columns of text": sorted(dataset.vocabulary)}
 
     first = settings(datasets[0])
     for index, dataset in enumerate(datasets):

@@ -42,6 +42,8 @@ class Schema:
         self._source, self._features, self._outcomes = demos.root, demos.features, demos.table("outcomes")
         self._task_sentence = demos.task.goal
         requested = [columns] if isinstance(columns, str) else [name for name in columns if name not in ALWAYS_SERVED]
+        if window.goal is not None or "steps_to_goal" in requested:
+            requested = [*(name for name in requested if name != "steps_to_goal"), "goal"]
         self.columns = tuple(dict.fromkeys([*self._default_columns(images), *requested]))
         """The names of the observations, the actions and the requested columns."""
         stored = [name for name in self.columns if name in self._features]
@@ -123,7 +125,7 @@ class Schema:
         rows = {key: key for key in stored if key not in (*observations, *chunks)}
         if "task_sentence" in derived and "task_index" in features and features["task_index"].names:
             rows["task_sentence"] = "task_index"  # an imported dataset's task may change within an episode
-        goal = window.goal if "goal" in derived else None
+        goal = "future" if window.goal is None and "goal" in derived else window.goal
         if goal is not None and STATE not in features:
             raise DatasetError(f"a goal is a later {STATE}, which {self._source} does not have: leave it out")
 

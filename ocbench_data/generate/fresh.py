@@ -70,7 +70,7 @@ class FreshChunks(IterableDataset[Batch]):
         transitions: Whether to add what each chunk led to.
         n_step: Add the transition over this many steps.
         discount: The discount per step, for `return_to_go` and `n_step`.
-        goal: Which state the `goal` column holds.
+        goal: Add a later state as the column `goal`.
         success: Whether to serve the successful episodes, the others, or all (None).
         subtask: Serve only the segments of these subtasks.
         mistake: Serve only the segments that are, or are not, mistakes.
@@ -96,7 +96,7 @@ class FreshChunks(IterableDataset[Batch]):
         transitions: bool = False,
         n_step: int | None = None,
         discount: float = DEFAULT_DISCOUNT,
-        goal: GoalKind | int = "future",
+        goal: GoalKind | int | None = None,
         success: bool | Literal["auto"] | None = "auto",
         subtask: str | Collection[str] | None = None,
         mistake: bool | None = None,

@@ -13,8 +13,7 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from benchmarks import Config, Row, endless, ocb_gen
-from ocbench_data import ChunkDataset, load_dataset
-from ocbench_data.data.mixture import MixedChunks
+from ocbench_data import ChunkDataset, MixedChunks, load_dataset
 
 EPISODES = {"block-double-task1": 100, "chamber-hard-task1": 3, "switch-5x5-task2": 3, "hanoi-triple-task2": 2}
 CHUNK_LENGTH = 25
