@@ -234,7 +234,7 @@ def test_samples_are_served_as_often_as_their_weights_say(kind, memory):
     }[kind]
     expected = {(i, t): w for (i, g), w in zip(groups, weights, strict=True) for t in range(g["start"], g["stop"]) if w}
     chunks = ChunkDataset(demos, success=None, memory=memory, **options)
-    batch = next(chunks.batches(25 * len(chunks)))
+    batch = next(chunks.batches(100 * len(chunks)))
     torch.manual_seed(0)
     for served in (batch, chunks.gather(torch.arange(len(chunks)).repeat(100)), next(chunks.peek(200 * len(chunks)))):
         counts, total = Counter(steps_in(served)), sum(expected.values())
