@@ -1,3 +1,5 @@
+"""The scripted demonstrators, and what each knob does to their episodes."""
+
 import faulthandler
 import itertools
 import sys
@@ -21,11 +23,11 @@ from ocbench_data.sim.physics import Stage
 from ocbench_data.tasks.simulation import Simulation
 
 
-def succeeded(episodes):
+def success_rate(episodes):
     return np.mean([episode.outcome == Outcome.SUCCESS for episode in episodes])
 
 
-def mistakes(episodes):
+def mistake_rate(episodes):
     return np.mean([segment["is_mistake"] for episode in episodes for segment in episode.segments])
 
 
@@ -54,7 +56,7 @@ def test_action_statistics_are_the_benchmarks(task, deviations):
     actions = np.concatenate([episode.action for episode in episodes])
     np.testing.assert_allclose(actions.std(0), deviations, rtol=0.25, atol=5e-4)
     assert (np.abs(actions[:, :6]) == 1).mean() < 1e-3
-    assert succeeded(episodes) > 0.75
+    assert success_rate(episodes) > 0.75
     if task != LITE:
         before, after = (np.concatenate([e.action[cut, :6] for e in episodes]) for cut in (slice(-1), slice(1, None)))
         assert np.corrcoef(before.T, after.T).diagonal(6).min() > 0.995
@@ -71,7 +73,7 @@ def test_action_statistics_are_the_benchmarks(task, deviations):
     ],
 )
 def test_every_familys_demonstrator_succeeds(task, knobs, least):
-    assert succeeded(demonstrate(task, 16, **knobs)) >= least
+    assert success_rate(demonstrate(task, 16, **knobs)) >= least
 
 
 def test_the_bowling_demonstrator_knocks_pins_down():
@@ -117,8 +119,10 @@ def test_pace_sets_the_length():
 
 
 def test_mistake_probability_sets_the_share_of_mistakes():
-    assert mistakes(demonstrate("switch-lite-3x3-task1", 4, mistake_probability=0)) == 0
-    assert mistakes(demonstrate("switch-lite-3x3-task1", 12, mistake_probability=0.6)) == pytest.approx(0.6, abs=0.12)
+    assert mistake_rate(demonstrate("switch-lite-3x3-task1", 4, mistake_probability=0)) == 0
+    assert mistake_rate(demonstrate("switch-lite-3x3-task1", 12, mistake_probability=0.6)) == pytest.approx(
+        0.6, abs=0.12
+    )
 
 
 def test_variety_sets_how_much_motions_differ():
@@ -207,7 +211,7 @@ def test_markovian_data_loses_its_memory_but_still_succeeds():
 
     planned, markovian = (demonstrate("block-single-task1", 8, markovian=flag) for flag in (False, True))
     assert autocorrelation(planned) > 0.995 and autocorrelation(markovian) < 0.95
-    assert succeeded(markovian) >= 0.75
+    assert success_rate(markovian) >= 0.75
 
 
 @pytest.mark.parametrize(

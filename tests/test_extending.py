@@ -54,10 +54,10 @@ def test_an_installed_package_adds_a_family_and_a_head(tmp_path):
     search_path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
     there = {"cwd": tmp_path, "env": {"PYTHONPATH": search_path}}
     gen, train, evaluate = (shlex.split(line) for line in re.findall(r"^ocb-.*", PAGE, re.MULTILINE))
-    run(*gen, "--backend", "mujoco", **there)
+    run(*gen, "--episodes", 100, "--backend", "mujoco", **there)
     demos = load_dataset(tmp_path / "data/reach")
     assert demos.episodes["success"].mean() > 0.9 and set(demos.segments["subtask"]) == {"reach"}
-    run(*train, "--width", 64, "--depth", 2, **there)
+    run(*train, "--steps", 600, "--width", 64, "--depth", 2, "--eval-episodes", 2, **there)
     scores = json.loads(run(*evaluate, "--json", **there).stdout)
     assert scores["success_rate"] >= 0.25  # a policy that has learned nothing does not reach the point
     run("python", "-c", TRY_THE_FAMILY, **there)

@@ -1,3 +1,5 @@
+"""The oracle: its actions, its subtasks, and the states that it accepts."""
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from ocbench_data import BatchedEnv, ChunkDataset, Oracle, UsageError, load_data
 
 
 def follow(env, oracle, length):
-    """The mean return of following the oracle to the end."""
+    """Follow the oracle in chunks of `length` until every episode has ended, and return the mean return."""
     returns = 0
     for _ in range(0, env.task.step_limit, length):
         for action in torch.from_numpy(oracle.chunk(env.get_state(), length)).unbind(1):
@@ -152,3 +154,4 @@ def test_a_chunk_in_another_action_space_makes_the_same_motion(action_space):
 def test_the_examples_of_the_demonstrators_page_run(examples):
     v = examples("demonstrators.md")
     assert v.chunks.shape == (8, 25, 7) and v.env.get_state()["step"].tolist() == [1] * 8
+    np.testing.assert_allclose(v.subtask["target"][0], [0.425, 0, 0.03, 0])

@@ -30,14 +30,14 @@ ADVICE = "episodes have changed: raise REVISION in generate/recipe.py, then run 
 
 
 def summarise_episodes(task):
-    """For each episode, the arm's angles, the right driver's, and the sum of the objects' entries."""
+    """Return, at one step of each episode, the angles of the arm and one finger, and the sum of the objects' qpos."""
     step = round(SECONDS[task] * get_task(task).fps)
     states = (episode.states["qpos"][min(step, len(episode))] for episode in demonstrate(task, EPISODES))
     return np.array([[*qpos[:7], qpos[14:].sum()] for qpos in states], float)
 
 
 def summarise_model(task):
-    """Sums of the model's constants. They show a change to a shape that only a few episodes ever touch."""
+    """Return sums of the model's constants, which show a change even to a shape that few episodes ever touch."""
     model = build_scene(get_task(task)).compile()
     options = {name: float(getattr(model.opt, name)) for name in ("timestep", "integrator", "impratio", "tolerance")}
     return options | {name: float(np.abs(getattr(model, name)).sum()) for name in MODEL_FIELDS}

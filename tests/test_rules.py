@@ -1,7 +1,10 @@
-"""Each rule, on a state that is set up by hand."""
+"""Each rule of the tasks, tested on a state that is set up by hand."""
+
+import re
 
 import numpy as np
 import pytest
+from helpers import REPO
 
 from ocbench_data import get_task, list_tasks
 from ocbench_data.outcome import Outcome
@@ -20,7 +23,7 @@ class World:
         return self.sim.io.observation.numpy()[0, self.names["observation.state"].index(name)]
 
     def set(self, key="qpos", **values):
-        """Start afresh with some entries changed. A free body is given from its x on."""
+        """Start a new episode with some entries changed. A free body takes its x, y, z and so on, in order."""
         self.put(key, **values)
         self.sim.set_state({name: rows.copy() for name, rows in self.sim.stored_state().items()})
         return self
@@ -35,6 +38,7 @@ class World:
         return self
 
     def step(self, steps=1, action=(0,) * 7):
+        """Take some steps, keep the sum of their rewards in `reward`, and return the outcome."""
         self.sim.io.action.assign(np.float32([action]))
         self.reward = 0
         for _ in range(steps):
@@ -65,6 +69,16 @@ def test_the_catalogue_has_the_sizes_and_limits_of_table_3():
         else:
             assert len(names) == sizes[task.family][task.size - 1]
             assert task.step_limit == limits[task.family][task.size - 1][task.lite]
+
+
+def test_the_task_pages_give_each_tasks_rate_limit_size_and_picture():
+    pages = "".join(path.read_text() for path in (REPO / "docs/tasks").glob("*.md"))
+    printed = re.findall(r"^\| `(\S+)` \| (\d+) Hz \| ([\d,]+) \| (\d+) \|$", pages, re.MULTILINE)
+    assert {f"{name}-v0" for name, *_ in printed} == set(list_tasks())
+    for name, *figures in printed:
+        task, picture = get_task(name), f"pictures/{name.replace('-lite', '')}.webp"
+        assert figures == [str(task.fps), f"{task.step_limit:,}", str(len(column_names(task)["observation.state"]))]
+        assert picture in pages and (REPO / "docs/tasks" / picture).exists()
 
 
 @pytest.mark.parametrize(

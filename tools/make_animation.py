@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from make_task_pictures import SIDE_CAMERA, best_episode
 
-from ocbench_data import GenerationConfig
+from ocbench_data import get_task
 from ocbench_data.cli.command import command
-from ocbench_data.generate.job import plan_pool
-from ocbench_data.generate.pool import EpisodeRequest
 from ocbench_data.view.cameras import Cameras
 from ocbench_data.view.video import write_video
 
@@ -17,19 +16,23 @@ TASKS = ("block-double-task2", "chamber-easy-task1", "switch-3x3-task2", "hanoi-
 
 @dataclass(frozen=True)
 class Config:
+    """Draw one demonstration of each family, from the side camera, into one animation."""
+
     out: Path = Path("docs/families.gif")
+    """The file to write."""
     frames: int = 80
+    """The number of frames. Each episode is sped up to fit."""
     resolution: int = 168
+    """The height and width of each family's picture [pixels]."""
 
 
-def side_view(task: str, config: Config) -> np.ndarray:
-    worker_pool = plan_pool(GenerationConfig(task=task, workers=1), 12)
-    episodes = [episode for _, episode in worker_pool.run(EpisodeRequest("train", index) for index in range(12))]
-    best = max(episodes, key=lambda episode: (episode.reward.sum(), episode.seed))
-    steps = np.linspace(0, len(best), config.frames).astype(int)
-    return Cameras(worker_pool.task, config.frames, config.resolution).draw(
-        {key: rows[steps] for key, rows in best.states.items()}
-    )[:, 1]
+def side_view(name: str, config: Config) -> np.ndarray:
+    """Return evenly spaced frames of a good demonstration of a task, with shape (frames, height, width, 3)."""
+    task = get_task(name)
+    states = best_episode(task)
+    steps = np.linspace(0, len(states["qpos"]) - 1, config.frames).astype(int)
+    cameras = Cameras(task, config.frames, config.resolution, for_video=True)
+    return cameras.draw({key: rows[steps] for key, rows in states.items()})[:, SIDE_CAMERA]
 
 
 @command(Config)

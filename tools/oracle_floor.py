@@ -1,4 +1,8 @@
-"""How near `test_mse` can come to zero: the oracle's distance from the demonstrators, on their own states."""
+"""Measure how near `test_mse` can come to zero.
+
+`test_mse` compares a policy's actions with the oracle's. The oracle cannot know which random plan a demonstrator drew,
+so even the demonstrators' own actions differ from it. This tool measures that floor, on the demonstrators' states.
+"""
 
 from dataclasses import dataclass
 
@@ -15,14 +19,14 @@ from ocbench_policies import load_policy
 
 @dataclass(frozen=True)
 class Config:
-    """Print the MSE between the chunks of successful validation episodes and several predictions of them.
+    """Print the mean squared error between the chunks of successful validation episodes and predictions of them.
 
-    Errors are in the policy's normalised units, as `test_mse` is. A deterministic policy's error is an upper bound on
-    the demonstrators' own spread, which is the variance of their chunks in a given state.
+    Errors are in the policy's normalised units, as `test_mse` is. The error of a deterministic policy is an upper bound
+    on the variance of the demonstrators' chunks in a given state.
     """
 
     run: Positional[str]
-    """A run of bc or l1, on states and without a history."""
+    """The folder of a run of bc or l1, trained on states and without a history."""
     data: Positional[str]
     """A dataset of the same task, with validation episodes."""
     samples: int = 4000
@@ -30,7 +34,7 @@ class Config:
 
 
 def sample_steps(data: str, count: int, chunk_length: int) -> dict[str, np.ndarray]:
-    """Return evenly spaced steps of successful validation episodes, each `action` a whole chunk."""
+    """Return about `count` evenly spaced steps of successful validation episodes, with the chunk that each begins."""
     demos = load_dataset(data, "val", images=False)
     episodes = [demos.episode(int(index)) for index in np.flatnonzero(demos.episodes["success"])]
     stride = max(1, sum(len(episode["action"]) for episode in episodes) // count)
@@ -55,7 +59,7 @@ def main(config: Config) -> None:
         "The mean action": chunks.mean(0),
         "The cruising oracle": Oracle(task).chunk(steps, length),
         "The spline oracle: the floor of test_mse": Oracle(task, motion="spline", variety=0).chunk(steps, length),
-        "The policy: a bound on the demonstrators' spread": policy.act(steps["observation.state"]),
+        "The policy: a bound on the demonstrators' variance": policy.act(steps["observation.state"]),
     }
     print_header(f"Prediction of {len(chunks):,} chunks of {task}", "MSE")
     for name, prediction in predictions.items():
