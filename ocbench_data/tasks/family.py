@@ -111,6 +111,3 @@ def make_task_params(task: Task, coverage: float) -> TaskParams:
     low, high = zip(*family_of(task).start_box, GRIPPER_START_HEIGHTS, strict=True)
     params.start_low, params.start_high = wp.vec3(*low), wp.vec3(*high)
     return params
-
-
-Setup = TaskParams

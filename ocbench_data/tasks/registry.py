@@ -7,6 +7,7 @@ Tasks come in families. A family is a Python package, in this library or in a us
 - `demonstrator` defines the scripted demonstrator.
 - `appearance` (optional) says how the cameras draw the objects.
 - `labels` (optional) describes the segments of a demonstration.
+- `subgoals` (optional) counts how far a state is from the goal, for evaluation.
 
 An installed package announces a family with an entry point in the group `ocbench_data.families`.
 """

@@ -20,7 +20,7 @@ from ocbench_data.sim.state import State, allocate_state, field_types
 from ocbench_data.tasks.family import family_of, make_task_params
 from ocbench_data.tasks.observation import ACTION, GRIPPER_TOUCH, OBJECTS, POSITION, PROPRIOCEPTION, QUATERNION, named
 from ocbench_data.tasks.registry import Task, get_task
-from ocbench_data.tasks.step import StepIO, begin_step, copy_row, family_kernels  # noqa: F401
+from ocbench_data.tasks.step import StepIO, begin_step, family_kernels
 
 STORED_FIELDS = ("qpos", "qvel", "touch", "button_states", "dynamics_info")
 """The fields of a `State` that datasets store. An episode can go on from these alone."""
