@@ -74,7 +74,7 @@ def test_the_rollouts_of_a_visual_agent_hold_the_images_that_it_saw(tmp_path):
     (episode,) = rollouts(agent, 1, backend="mujoco")
     assert episode["observation.images.side"][[0, 100]].equal(torch.stack(seen)[:, 1])
     save_rollouts(agent, 1, tmp_path / "data", backend="mujoco")
-    assert load_dataset(tmp_path / "data", images=True)[0]["observation.images.side"][0].equal(seen[0][1])
+    assert load_dataset(tmp_path / "data")[0]["observation.images.side"].equal(episode["observation.images.side"][::3])
 
 
 def test_extra_outputs_are_recorded_for_the_steps_of_their_chunk():

@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from ocbench_data import Oracle, get_task
+from ocbench_data import DatasetWriter, Oracle, get_task
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.outcome import Outcome
 from ocbench_data.seeds import episode_seed
-from ocbench_data.store.schema import IMAGE_KEYS
+from ocbench_data.store.schema import IMAGE_KEYS, Feature
 from ocbench_policies.models.policy import Policy
 from ocbench_policies.rollout.adapters import MAX_ENVS, BatchedAdapter
 from ocbench_policies.rollout.agent import Agent
@@ -34,7 +33,7 @@ def rollouts(
     task: str | None = None,
     oracle: bool | Literal["chunks"] = False,
     teacher: Oracle | None = None,
-    images: bool | None = None,
+    image_interval: int = 1,
     backend: str = "auto",
 ) -> Iterator[dict[str, Any]]:
     """Play a model in our simulator, and yield its episodes in the form that `DatasetWriter.add_episode` takes.
@@ -51,7 +50,7 @@ def rollouts(
         oracle: Whether to label each step with what the oracle would do there. `"chunks"` labels only the steps at
             which the model predicted a chunk, which costs about as much as playing, and leaves zeros at the others.
         teacher: The `Oracle` that gives those labels. By default it is the task's, with `variety=0`.
-        images: Whether to draw the three cameras' images at every step. By default they are drawn for a visual task.
+        image_interval: In a visual task, the number of steps from one recorded image to the next.
         backend: The physics back end: `auto`, `mujoco` or `warp`.
 
     Returns:
@@ -64,6 +63,7 @@ def rollouts(
     require_within("episodes", episodes, 1, 10**7)
     require_within("seed", seed, 0, 2**63 - 1)
     require_within("first", first, 0)
+    require_within("image_interval", image_interval, 1)
     agent = Agent.of(model, task)
     if agent.task is None:
         raise UsageError("rollouts are played in our simulator: give a policy or an Agent that has one of its tasks")
@@ -75,13 +75,13 @@ def rollouts(
     if oracle and teacher is None:
         teacher = Oracle(played, variety=0, seed=episode_seed(seed, "oracle", first), backend=backend)
     seeds = [episode_seed(seed, "rollout", index) for index in range(first, first + episodes)]
-    return _play(agent, seeds, backend, teacher, oracle == "chunks", played.visual if images is None else images)
+    return _play(agent, seeds, backend, teacher, oracle == "chunks", image_interval)
 
 
 def save_rollouts(model: Policy | Agent, episodes: int, out: str | os.PathLike[str], **options: Any) -> None:
     """Play a model, and store its episodes as a dataset. If `out` already holds rollouts, these are added to them.
 
-    The dataset of a visual task then gets its images, at the model's resolution.
+    A visual task's images are stored at the model's resolution, once per chunk of the task, as generation stores them.
 
     Args:
         model: A trained policy, or any function wrapped as an `Agent`.
@@ -89,21 +89,18 @@ def save_rollouts(model: Policy | Agent, episodes: int, out: str | os.PathLike[s
         out: The dataset's folder.
         **options: `seed`, `task`, `oracle`, `teacher` and `backend`, as for `rollouts`.
     """
-    from ocbench_data import DatasetWriter
-    from ocbench_data.generate.images import ImageConfig, add_images
-
-    rollouts(model, episodes, **options)  # refuses bad arguments before anything is created, and plays nothing yet
     agent = Agent.of(model, options.pop("task", None))
+    rollouts(agent, episodes, **options)  # refuses bad arguments before anything is created, and plays nothing yet
     assert agent.task
-    with DatasetWriter(out, task=agent.task) as writer:
-        for episode in rollouts(agent, episodes, first=writer.count("train"), images=False, **options):
+    task = get_task(agent.task)
+    image = Feature("uint8", [agent.resolution, agent.resolution, 3], interval=task.chunk_length, final=True)
+    with DatasetWriter(out, task, features=dict.fromkeys(IMAGE_KEYS, image) if task.visual else None) as writer:
+        for episode in rollouts(agent, episodes, first=writer.count("train"), image_interval=image.interval, **options):
             writer.add_episode(episode)
-    if get_task(agent.task).visual:
-        add_images(Path(out).expanduser(), ImageConfig(resolution=agent.resolution))
 
 
 def _play(
-    agent: Agent, seeds: list[int], backend: str, teacher: Oracle | None, only_chunk_starts: bool, images: bool
+    agent: Agent, seeds: list[int], backend: str, teacher: Oracle | None, only_chunk_starts: bool, image_interval: int
 ) -> Iterator[dict[str, Any]]:
     """Play the episode of each seed, a batch at a time, and yield those that did not break."""
     assert agent.task
@@ -121,8 +118,8 @@ def _play(
         for index in np.flatnonzero(results.outcomes != Outcome.BROKEN).tolist():
             outcome = Outcome(results.outcomes[index])
             arrays = recorder.episode(index, results.lengths[index], outcome)
-            if images:
-                arrays |= _images_of(envs, arrays)
+            if envs.env.task.visual:
+                arrays |= _images_of(envs, arrays, image_interval)
             # Datasets have no outcome for an object thrown out of the scene. Evaluation counts it as a failure too.
             outcome = Outcome.FAILURE if outcome == Outcome.UNHEALTHY else outcome
             tensors = {key: torch.from_numpy(values) for key, values in arrays.items()}
@@ -143,9 +140,10 @@ def _add_oracle_labels(
         recorder.write(episodes, steps, {f"oracle.{name}": rows for name, rows in labels.items()})
 
 
-def _images_of(envs: BatchedAdapter, episode: Arrays) -> Arrays:
-    """Return each camera's image at every step of an episode, and at its end."""
-    states = {key: np.vstack([episode[key], episode[f"final.{key}"]]) for key in STATE_KEYS if key in episode}
+def _images_of(envs: BatchedAdapter, episode: Arrays, interval: int) -> Arrays:
+    """Return each camera's image at every `interval`-th step of an episode, and at its end."""
+    keys = episode.keys() & STATE_KEYS
+    states = {key: np.vstack([episode[key][::interval], episode[f"final.{key}"]]) for key in keys}
     views = envs.env.cameras.draw(states)
     images = {key: views[:-1, camera] for camera, key in enumerate(IMAGE_KEYS)}
     return images | {f"final.{key}": views[-1, camera] for camera, key in enumerate(IMAGE_KEYS)}
