@@ -3,7 +3,17 @@
 import math
 from collections.abc import Callable
 
-from ocbench_data.tasks.labels import Observation, Segment, SubtaskLabels, TaskLabels, world_position
+from ocbench_data.tasks.labels import (
+    OBSERVATION_ORIGIN,
+    Landmark,
+    Observation,
+    Segment,
+    SubtaskLabels,
+    TaskLabels,
+    fixed_pose,
+    observed_pose,
+    world_position,
+)
 from ocbench_data.tasks.registry import Task
 
 COLOURS = ("blue", "red", "orange", "green")
@@ -22,6 +32,22 @@ TOWER_TASK = 2
 def block_names(count: int) -> tuple[str, ...]:
     """Return the names that the observation gives to the blocks."""
     return tuple(f"block_{block}" for block in range(count))
+
+
+def block_landmarks(count: int, places: tuple[str, ...]) -> tuple[Landmark, ...]:
+    """Return the landmarks of the blocks. Each can be put on any other, or at one of the named places."""
+    names = block_names(count)
+    return tuple(
+        Landmark(
+            name=name,
+            kind="block",
+            role="loose",
+            pose=observed_pose(name),
+            radius=EDGE / 2,
+            destinations=(*(other for other in names if other != name), *places),
+        )
+        for name in names
+    )
 
 
 def cube_subtask(count: int, place: str, is_at_place: Callable[[Segment], bool]) -> SubtaskLabels:
@@ -76,4 +102,9 @@ def labels(task: Task) -> TaskLabels:
         # Goals have a yaw of exactly 0. A mistake, or a move that only clears a goal, has a random one.
         return task.number != TOWER_TASK and segment["target.block_yaw"] == 0
 
-    return TaskLabels(objects=block_names(task.size), subtasks=(cube_subtask(task.size, "on its goal", aims_at_goal),))
+    table = Landmark(name="table", kind="table", role="place", pose=fixed_pose(*OBSERVATION_ORIGIN), radius=math.inf)
+    return TaskLabels(
+        objects=block_names(task.size),
+        subtasks=(cube_subtask(task.size, "on its goal", aims_at_goal),),
+        landmarks=(*block_landmarks(task.size, ("table",)), table),
+    )

@@ -2,10 +2,12 @@
 
 import math
 
-from ocbench_data.tasks.labels import Segment, SubtaskLabels, TaskLabels
+from ocbench_data.tasks.labels import Landmark, Segment, SubtaskLabels, TaskLabels, observed_pose
 from ocbench_data.tasks.registry import Task
 
 SENTENCE = "Push the ball towards the pins."
+BALL_RADIUS = 0.0425
+"""The radius of the ball [m]."""
 
 
 def _aim(segment: Segment) -> tuple[float, float, float, float]:
@@ -21,4 +23,9 @@ def labels(task: Task) -> TaskLabels:
     push = SubtaskLabels(
         name="bowling", object=lambda _: "ball", target=_aim, sentence=lambda *_: SENTENCE, sentences=(SENTENCE,)
     )
-    return TaskLabels(objects=("ball", *(f"pin_{pin}" for pin in range(task.size))), subtasks=(push,))
+    ball = Landmark(
+        name="ball", kind="ball", role="loose", pose=observed_pose("ball"), radius=BALL_RADIUS, destinations=("pin_0",)
+    )
+    head_pin = Landmark(name="pin_0", kind="pin", role="fixture", pose=observed_pose("pin_0"), radius=math.inf)
+    pins = (f"pin_{pin}" for pin in range(task.size))
+    return TaskLabels(objects=("ball", *pins), subtasks=(push,), landmarks=(ball, head_pin))

@@ -1,6 +1,7 @@
 """The labels of the chamber family. Its subtasks carry a block, press a button, or slide the drawer or the window."""
 
-from ocbench_data.families.block.labels import block_names, cube_subtask
+from ocbench_data.families.block.labels import block_landmarks, block_names, cube_subtask
+from ocbench_data.families.chamber.landmarks import BLOCK_PLACES, furniture_landmarks
 from ocbench_data.tasks.labels import Segment, SubtaskLabels, TaskLabels
 from ocbench_data.tasks.registry import Task
 
@@ -45,4 +46,5 @@ def labels(task: Task) -> TaskLabels:
     return TaskLabels(
         objects=(*block_names(task.size), "button_0", "button_1", *SLIDERS),
         subtasks=(cube, _button_subtask(), *map(_slider_subtask, SLIDERS)),
+        landmarks=(*block_landmarks(task.size, BLOCK_PLACES), *furniture_landmarks()),
     )

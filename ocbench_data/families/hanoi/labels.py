@@ -1,10 +1,12 @@
 """The labels of the hanoi family. Its one subtask, `hanoi`, moves a disk to a peg."""
 
-from ocbench_data.tasks.labels import SubtaskLabels, TaskLabels
+from ocbench_data.tasks.labels import Landmark, SubtaskLabels, TaskLabels, observed_pose
 from ocbench_data.tasks.registry import Task
 
 PEGS = ("left", "middle", "right")
 """Where each peg stands, as the front camera sees it."""
+RADIUS = 0.1
+"""Half the length of the largest disk, rounded up [m]. It is the extent of a disk, and of a peg with disks on it."""
 
 
 def labels(task: Task) -> TaskLabels:
@@ -21,5 +23,13 @@ def labels(task: Task) -> TaskLabels:
         sentence=lambda segment, _: sentence(int(segment["target.disk"]), int(segment["target.peg"])),
         sentences=tuple(sentence(disk, peg) for disk in range(task.size) for peg in range(len(PEGS))),
     )
-    disks, pegs = (f"disk_{disk}" for disk in range(task.size)), (f"peg_{peg}" for peg in range(len(PEGS)))
-    return TaskLabels(objects=(*disks, *pegs), subtasks=(move,))
+    disks = tuple(f"disk_{disk}" for disk in range(task.size))
+    pegs = tuple(f"peg_{peg}" for peg in range(len(PEGS)))
+    landmarks = [  # the disks differ in length, so each is a kind of its own
+        Landmark(name=disk, kind=disk, role="loose", pose=observed_pose(disk), radius=RADIUS, destinations=pegs)
+        for disk in disks
+    ]
+    landmarks += [
+        Landmark(name=peg, kind="peg", role="fixture", pose=observed_pose(peg), radius=RADIUS) for peg in pegs
+    ]
+    return TaskLabels(objects=(*disks, *pegs), subtasks=(move,), landmarks=tuple(landmarks))
