@@ -325,6 +325,14 @@ def test_any_cameras_and_sensors_are_served_in_their_own_types(history, tmp_path
             assert chunks.vocabulary["task_sentence"][batch["task_sentence"][row]] == episode["task"]
 
 
+def test_an_integer_that_only_some_episodes_have_stays_exact_and_is_never_made_up(tmp_path):
+    first, second = random_episodes(6, 2)
+    demos = stored(tmp_path, [first | {"seed": 2**60 + 1}, second])
+    assert ChunkDataset(demos, columns=["seed"], episodes=[0], success=None)[0]["seed"].item() == 2**60 + 1
+    with pytest.raises(UsageError, match=r"episode 1 of .* has no seed"):
+        ChunkDataset(demos, columns=["seed"], success=None)
+
+
 def test_a_column_that_is_replaced_is_not_served_from_the_old_decoded_copy(tmp_path):
     demos = stored(tmp_path, random_episodes(5, 3))
     served = []

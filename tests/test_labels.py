@@ -9,9 +9,7 @@ import pytest
 import torch
 from helpers import FIXTURES, generate, run
 
-from ocbench_data import ChunkDataset, UsageError, get_task, list_tasks, load_dataset
-from ocbench_data.data.episodes import EpisodeList
-from ocbench_data.data.labels import segment_sentences
+from ocbench_data import ChunkDataset, EpisodeList, UsageError, get_task, list_tasks, load_dataset, segment_sentences
 from ocbench_data.tasks.labels import OBSERVATION_ORIGIN, task_labels, world_position
 from ocbench_data.tasks.observation import TABLE_CENTRE
 from ocbench_data.tasks.simulation import column_names
@@ -107,8 +105,7 @@ def test_datasets_of_earlier_releases_have_sentences(version):
 def test_sentences_need_neither_torch_nor_a_simulator(blocks):
     code = """
 import sys
-from ocbench_data import load_dataset
-from ocbench_data.data.labels import segment_sentences
+from ocbench_data import load_dataset, segment_sentences
 print(sorted(set(segment_sentences(load_dataset(sys.argv[1])))), {"torch", "warp", "mujoco"} & set(sys.modules))
 """
     expected = ["Put the blue block on its goal.", "Put the blue block on the table."]

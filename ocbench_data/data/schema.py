@@ -15,6 +15,7 @@ from ocbench_data.data.labels import OUTSIDE_SEGMENTS, SegmentLabeler, indices_i
 from ocbench_data.data.spec import RETURNS, ArraySpec, WindowSpec
 from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.outcome import Outcome
+from ocbench_data.store.reader import Reader
 from ocbench_data.store.schema import MAIN_GROUP, Feature
 
 if TYPE_CHECKING:
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
 REWARD, RETURN_TO_GO = "next.reward", "return_to_go"
 END_FLAGS = ("next.done", "next.truncated")
 SEGMENT_COLUMNS = (*OUTSIDE_SEGMENTS, "steps_to_segment_end")
+"""The derived columns that describe the segment that a sample lies in."""
 DERIVED_COLUMNS = (*SEGMENT_COLUMNS, "task_sentence", RETURN_TO_GO, "goal")
 ALWAYS_SERVED = ("episode_index", "frame_index", "action_is_pad")
+"""Naming one of these in `columns` changes nothing."""
 
 
 class Schema:
@@ -39,7 +42,11 @@ class Schema:
 
     def __init__(self, demos: Episodes, window: WindowSpec, columns: Collection[str], *, images: bool) -> None:
         require_action_space(demos, window.action_space)
-        self._source, self._features, self._outcomes = demos.root, demos.features, demos.table("outcomes")
+        self._source, self._features = demos.root, demos.features
+        if isinstance(demos, Reader):  # by default, pandas turns a column of integers into floats if any is missing
+            self._outcomes = demos.episode_table.to_pandas(integer_object_nulls=True)
+        else:
+            self._outcomes = demos.table("outcomes")
         self._task_sentence = demos.task.goal
         requested = [columns] if isinstance(columns, str) else [name for name in columns if name not in ALWAYS_SERVED]
         if window.goal is not None or "steps_to_goal" in requested:
@@ -166,6 +173,7 @@ class Schema:
         return self._outcomes.get("task", pd.Series(self._task_sentence, self._outcomes.index))
 
     def _vocabulary(self) -> dict[str, tuple[str, ...]]:
+        """Return the texts of the per-step labels that name their classes, of episodes' strings, and of segments."""
         vocabulary = {}
         for name, key in self.spec.rows.items():
             feature = self._features.get(key)
