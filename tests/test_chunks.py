@@ -45,7 +45,7 @@ def test_no_window_crosses_an_episodes_end(demos, chunk, history, delay):
         assert sample["observation.state"][..., 0].flatten().tolist() == (base + seen.clip(0)).tolist()
         assert (
             sample["next.observation.state"][..., 0].flatten().tolist()
-            == (base + (seen + chunk).clip(0, length)).tolist()
+            == (base + (seen + min(chunk, length - t)).clip(0)).tolist()
         )
         assert sample["next.reward"].tolist() == ((base + ahead + 0.25) * (ahead < length)).tolist()
         assert sample["mask"] == (t + chunk < length or episode % 3 == 2)

@@ -146,12 +146,11 @@ class Windows:
     def _transitions(self, at: Batch, step: Tensor, steps_left: Tensor, is_pad: Tensor) -> Batch:
         """Return what each chunk led to: its rewards, the next observations, and whether to bootstrap from those."""
         spec = self.spec
-        later = spec.observed_steps(step + spec.chunk_length)
-        batch = self._observations("next.", at, torch.minimum(later, _aligned(at["stop"], later)))
+        later = step + steps_left.clamp(max=spec.chunk_length)
+        batch = self._observations("next.", at, spec.observed_steps(later))
         if "next.reward" in self.arrays:
             batch["next.reward"] = self._chunks("next.reward", at, step, steps_left) * ~is_pad
-        last_step = step + steps_left.clamp(max=spec.chunk_length) - 1
-        done, truncated = self._rows("next.done", at, last_step), self._rows("next.truncated", at, last_step)
+        done, truncated = self._rows("next.done", at, later - 1), self._rows("next.truncated", at, later - 1)
         return batch | {"next.done": done, "next.truncated": truncated, "mask": (truncated | ~done).float()}
 
     def _n_step_transitions(self, at: Batch, step: Tensor, steps: Tensor) -> Batch:
