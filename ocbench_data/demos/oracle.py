@@ -148,7 +148,7 @@ class Oracle:
             index[row] = self.vocabulary["subtask"].index(kind.name)
             if kind.name in self._declared.subtask_names:
                 _, item[row], target[row] = self._declared.encode({"subtask": kind.name, **kind.columns(subtasks[row])})
-        labels = {"subtask": index, "object": item, "target": target}
+        labels: dict[str, np.ndarray] = {"subtask": index, "object": item, "target": target}
         return {name: rows[0] for name, rows in labels.items()} if single else labels
 
     def _load(self, states: Mapping[str, Any]) -> tuple[Demonstrator, Program]:

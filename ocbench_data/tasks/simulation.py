@@ -41,7 +41,8 @@ def build_scene(task: Task) -> mujoco.MjSpec:
 def column_names(task: Task) -> dict[str, list[str]]:
     """Return the names of the entries of each array that a dataset of this task has, such as `qpos`, by its key."""
     columns, model = family_of(task).columns(task), build_scene(task).compile()
-    qpos, qvel = [], []
+    qpos: list[str] = []
+    qvel: list[str] = []
     for joint in map(model.joint, range(model.njnt)):
         is_free = joint.type == mujoco.mjtJoint.mjJNT_FREE
         qpos += named(joint.name, POSITION + QUATERNION) if is_free else [joint.name]
