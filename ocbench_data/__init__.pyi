@@ -24,3 +24,4 @@ from .tasks.registry import list_tasks as list_tasks
 from .tasks.registry import register_task as register_task
 from .writing import DatasetWriter as DatasetWriter
 from .writing import merge_datasets as merge_datasets
+from .sim.control import to_joint_deltas as to_joint_deltas

@@ -1,4 +1,7 @@
-"""Labelling the segments of a dataset with what their family declares in its `labels` module. This needs no torch."""
+"""Labelling the segments of a dataset with what their family declares in its `labels` module. This needs no torch.
+
+A segment is the stretch of an episode that the demonstrator spent on one subtask, such as moving one block.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -24,7 +27,10 @@ OUTSIDE_SEGMENTS: dict[str, Any] = {
     "is_mistake": np.False_,
     "segment_success": np.False_,
 }
-"""Each label of a segment, with the value that it has at steps that belong to no segment."""
+"""Each label of a segment, with the value that it has at steps that belong to no segment.
+
+`target` is x, y and z in the world's frame [m], then yaw [rad]. The other numbers are indices.
+"""
 STORED_LABELS = {"segment_index": "segment_index", "is_mistake": "is_mistake", "segment_success": "success"}
 """The labels that are columns of the segments table, with their names there."""
 
@@ -37,11 +43,11 @@ class SegmentLabeler:
     """
 
     def __init__(self, demos: Episodes) -> None:
-        task = demos.task
-        self._task = task if isinstance(task, Task) else TASKS.get(task.name) if task.simulated else None
+        self._task = _registered_task(demos)
         self.segments = demos.table("segments")
         self._source = demos.root
         self._state_names = (STATE in demos.features and demos.features[STATE].names) or []
+        # Streamed episodes come in rounds, and a round may lack a subtask. Its indices must not shift because of that.
         expected = demos.subtasks if isinstance(demos, EpisodeList) else ()
         undeclared = sorted({*expected, *self.segments["subtask"].unique()} - {*self.declared.subtask_names})
         sentences = [text for subtask in self.declared.subtasks for text in subtask.sentences]
@@ -84,7 +90,7 @@ class SegmentLabeler:
         return self._each(_sentence, _records(segments), observations)
 
     def _each(self, function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
-        """Call `function(declared, segment, ...)` for each segment, and explain a column that the family misses."""
+        """Call `function(declared, segment, ...)` for each segment, and name any column that a segment lacks."""
         try:
             return list(map(functools.partial(function, self.declared), *arguments))
         except KeyError as error:
@@ -111,8 +117,9 @@ def segment_sentences(demos: Reader) -> list[str]:
         return labeler.sentences(labeler.segments, None)
     offsets, interval = demos.offsets(STATE), demos.features[STATE].interval
     sentences = []
-    for start, stop in demos.blocks(0, len(demos)):
+    for start, stop in demos.blocks(0, len(demos)):  # a range of episodes that is small enough to decode at once
         segments = labeler.segments.iloc[slice(*labeler.segments["episode_index"].searchsorted([start, stop]))]
+        # For each segment, the row of the state that was last recorded when it began, counted within this range.
         rows = offsets[segments["episode_index"]] - offsets[start] + segments["start"].to_numpy() // interval
         sentences += labeler.sentences(segments, demos.read(STATE, start, stop)[rows])
     return sentences
@@ -130,6 +137,13 @@ def indices_in(vocabulary: Sequence[str], texts: Iterable[str]) -> np.ndarray:
     """Return the position of each text in a vocabulary."""
     positions = {text: position for position, text in enumerate(vocabulary)}
     return np.array([positions[text] for text in texts], dtype=np.int64)
+
+
+def _registered_task(demos: Episodes) -> Task | None:
+    """Return the dataset's task, or None if it is another robot's or its family is not installed."""
+    if isinstance(demos.task, Task):
+        return demos.task
+    return TASKS.get(demos.task.name) if demos.task.simulated else None
 
 
 def _object_and_target(declared: TaskLabels, segment: dict[str, Any]) -> tuple[Any, Any]:
