@@ -14,6 +14,7 @@ from helpers import LITE, REPO, generate, run
 from ocbench_data import BatchedEnv, Knobs, Oracle, UsageError, get_task, list_tasks, load_dataset, register_task
 from ocbench_data.demos.spec import complete_knobs
 from ocbench_data.families.block import demonstrator as block
+from ocbench_data.generate.config import ImageConfig
 from ocbench_data.tasks import registry
 
 PAGE = (REPO / "docs/extending.md").read_text()
@@ -73,8 +74,9 @@ def test_a_task_registered_in_a_script_works_in_workers_and_in_gymnasium(example
 
 def test_workers_draw_the_images_of_a_task_registered_in_a_script(tmp_path):
     register_task(**NEW_TASK)
-    root = generate(tmp_path / "data", "visual-block-lite-mine-task1", episodes=2, workers=2)
-    assert load_dataset(root)[0]["observation.images.front"].std() > 0
+    images = ImageConfig(resolution=16)
+    root = generate(tmp_path / "data", "visual-block-lite-mine-task1", episodes=2, workers=2, images=images)
+    assert load_dataset(root)[0]["observation.images.front"].float().std() > 0
 
 
 @pytest.mark.parametrize(
