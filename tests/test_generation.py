@@ -103,7 +103,7 @@ def test_parts_made_one_by_one_from_the_recipe_give_the_same_dataset(blocks, tmp
 def test_a_script_needs_no_main_guard_and_a_daemon_can_have_workers(tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED)
     (tmp_path / "elsewhere").mkdir()
-    (tmp_path / "elsewhere/psutil.py").write_text("raise SystemExit('imported from the current folder')")
+    (tmp_path / "elsewhere/numpy.py").write_text("raise SystemExit('imported from the current folder')")
     done = run("python", tmp_path / "script.py", cwd=tmp_path / "elsewhere")
     assert done.stdout.split() == ["started", "3", "3"] and not done.stderr
 

@@ -422,3 +422,22 @@ def test_to_datasets_gives_a_row_per_step_and_follows_a_new_column(tmp_path, mon
     demos.add_column("who", lambda _: "Ann")
     rows = demos.to_datasets(images=False).with_format("numpy")[:]
     assert np.array_equal(rows["action"], episode["action"]) and set(rows["who"]) == {"Ann"} and key not in rows
+
+
+def test_the_page_on_writing_runs(examples, tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    page = examples("how-to/write-a-dataset.md")
+    assert page.mine.segments.to_json() == page.demos.segments.query("episode_index < 3").to_json()
+    assert page.merged.episodes["origin.dataset"].tolist() == ["shortest"] * 2 + ["mine"] * 3
+    assert len(page.steps) == page.mine.lengths.sum() and page.steps[0]["top_speed"] == page.mine[0]["speed"].max()
+    assert ChunkDataset(load_dataset("data/my-arm"))[0]["observation.images.top"].shape == (48, 64, 3)
+
+
+def test_the_page_on_filtered_cloning_trains_on_the_smooth_episodes_alone(examples):
+    page = examples("how-to/filtered-cloning.md", {"STEPS = 2000": "STEPS = 30"})
+    smooth = [
+        e for i, e in enumerate(page.demos) if page.demos.episodes["success"][i] and page.jerkiness(e) <= page.limit
+    ]
+    assert 0 < len(smooth) < page.demos.episodes["success"].sum()
+    assert len(page.chunks) == sum(len(episode["action"]) for episode in smooth)
+    assert page.batch["jerkiness"].max() <= page.limit and page.losses[-1] < page.losses[0]

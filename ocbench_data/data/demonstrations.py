@@ -1,8 +1,9 @@
 """An opened dataset, as a sequence of episodes."""
 
+import itertools
 import operator
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 DEFAULT_FOLDERS = ("data", "runs", "studies", "videos")
 """Where the commands write by default. A name under one of these is a folder, even if it is missing."""
+BLOCK_BYTES = 2**24
+"""About how much is decoded at once while iterating."""
 
 
 class Demonstrations(Reader):
@@ -48,14 +51,16 @@ class Demonstrations(Reader):
         Each array has time as its first axis, and `final.KEY` is the row of `KEY` after the last action. A
         per-episode column of your own is a tensor without axes, or a string.
         """
-        import torch
-
         index = self._checked_index(index)
-        episode: dict[str, Any] = {key: torch.from_numpy(rows) for key, rows in self.episode(index).items()}
-        for name, dtype in self.episode_columns.items():
-            value = self.episode_table[name][index].as_py()
-            episode[name] = value if dtype == "string" else torch.from_numpy(np.array(value, dtype))
-        return episode
+        return self._as_tensors(index, self.episode(index))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Yield the episodes in order. That is faster than indexing, because many are decoded at once."""
+        block_steps = max(1, BLOCK_BYTES // sum(-(-f.row_bytes // f.interval) for f in self.features.values()))
+        for indices in itertools.starmap(range, self.blocks(0, len(self), block_steps)):
+            for index, arrays in zip(indices, self.read_episodes(indices, self.features), strict=True):
+                # Copies, so that an episode which the caller keeps does not keep the whole block in memory.
+                yield self._as_tensors(index, {key: rows.copy() for key, rows in arrays.items()})
 
     def __repr__(self) -> str:
         return f"<{len(self):,} {self.split} episodes of {self.task.name} in {self.root}>"
@@ -97,7 +102,7 @@ class Demonstrations(Reader):
         for split, count in counts.items():
             if callable(values):
                 demos = Demonstrations(self.root, split, images=self._opened_with_images, manifest=manifest)
-                by_split[split] = map(values, map(demos.__getitem__, range(count)))
+                by_split[split] = map(values, demos)
             else:
                 given = values if isinstance(values, Mapping) else {self.split: values}
                 by_split[split] = _in_episode_order(given.get(split), split, count)
@@ -137,6 +142,16 @@ class Demonstrations(Reader):
         if images and not self.image_keys:
             raise DatasetError(f"{self.root} has no images, or was opened without them: add them with ocb-render")
         return steps_dataset(self, images=self.wants_images if images is None else images)
+
+    def _as_tensors(self, index: int, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Return an episode's arrays as tensors, with its per-episode columns added."""
+        import torch
+
+        episode: dict[str, Any] = {key: torch.from_numpy(rows) for key, rows in arrays.items()}
+        for name, dtype in self.episode_columns.items():
+            value = self.episode_table[name][index].as_py()
+            episode[name] = value if dtype == "string" else torch.from_numpy(np.array(value, dtype))
+        return episode
 
     def _checked_index(self, index: int) -> int:
         """Return an episode's index counted from the start, given one that may be counted from the end."""

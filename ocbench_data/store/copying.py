@@ -180,25 +180,29 @@ def _read_episodes(
     source: Source, manifest: Manifest
 ) -> Iterator[tuple[dict[str, Any], EpisodeLabels, dict[str, Any]]]:
     """Yield a source's episodes as the arguments of `PartWriter.add_checked`, with the columns of `manifest`."""
-    reader, features = source.reader, manifest.features
+    reader = source.reader
+    number_keys = [key for key, feature in manifest.features.items() if not feature.is_frame]
+    frames = {key: feature for key, feature in manifest.features.items() if feature.is_frame}
+    for chosen in _in_blocks(source):
+        table = reader.episode_table[chosen[0] : chosen[-1] + 1]
+        columns = {name: table[name].to_pylist() for name in manifest.episode_columns}
+        episodes = zip(chosen, reader.read_episodes(chosen, number_keys), reader.read_labels(chosen), strict=True)
+        for index, numbers, labels in episodes:
+            arrays: dict[str, Any] = {key: numbers[key] for key in number_keys}
+            for key in numbers.keys() - arrays.keys():
+                arrays[key.replace("final.", "final/", 1)] = numbers[key][None]
+            for key, feature in frames.items():
+                arrays[key] = FrameReader(reader).chunks(key, index)  # these are copied without being decoded
+                if feature.final:
+                    arrays[f"final/{key}"] = reader.read(key, index, index + 1, final=True)
+            values = {name: column[index - chosen[0]] for name, column in columns.items()}
+            yield arrays, labels, values | {"origin.dataset": source.name, "origin.episode": index}
+
+
+def _in_blocks(source: Source) -> Iterator[list[int]]:
+    """Yield the indices of a source's episodes in groups that lie in one part, and are small enough to read at once."""
+    reader = source.reader
     for part in reader.parts:
-        blocks = reader.blocks(part.first_episode, min(part.episode_range.stop, len(reader)))
-        for block in blocks:
-            chosen = source.episodes[slice(*source.episodes.searchsorted(block))].tolist()
-            if not chosen:
-                continue
-            start, stop = chosen[0], chosen[-1] + 1
-            numbers = {key: reader.read(key, start, stop) for key, f in features.items() if not f.is_frame}
-            finals = {key: reader.read(key, start, stop, final=True) for key in numbers if features[key].final}
-            rows = reader.episode_table[start:stop].select(list(manifest.episode_columns)).to_pydict()
-            for index, labels in zip(chosen, reader.read_labels(chosen), strict=True):
-                arrays: dict[str, Any] = {f"final/{key}": last[index - start, None] for key, last in finals.items()}
-                for key, array in numbers.items():
-                    offsets = reader.offsets(key)
-                    arrays[key] = array[offsets[index] - offsets[start] : offsets[index + 1] - offsets[start]]
-                for key in features.keys() - numbers.keys():
-                    arrays[key] = FrameReader(reader).chunks(key, index)  # copied without being decoded
-                    if features[key].final:
-                        arrays[f"final/{key}"] = reader.read(key, index, index + 1, final=True)
-                values = {name: column[index - start] for name, column in rows.items()}
-                yield arrays, labels, values | {"origin.dataset": source.name, "origin.episode": index}
+        for block in reader.blocks(part.first_episode, min(part.episode_range.stop, len(reader))):
+            if chosen := source.episodes[slice(*source.episodes.searchsorted(block))].tolist():
+                yield chosen

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -220,11 +220,21 @@ class Reader:
 
     def episode(self, index: int, *, images: bool = True) -> dict[str, np.ndarray]:
         """Return every array of one episode, time first, and its last state under `final.KEY`."""
-        features = {key: f for key, f in self.features.items() if images or f.group == MAIN_GROUP}
-        arrays = {key: self.read(key, index, index + 1) for key in features}
-        for key in (key for key, feature in features.items() if feature.final):
-            arrays[f"final.{key}"] = self.read(key, index, index + 1, final=True)[0, ...]
-        return arrays
+        keys = [key for key, feature in self.features.items() if images or feature.group == MAIN_GROUP]
+        self.part_of(index)  # this refuses an episode that does not exist
+        return next(self.read_episodes([index], keys))
+
+    def read_episodes(self, indices: Sequence[int], keys: Collection[str]) -> Iterator[dict[str, np.ndarray]]:
+        """Yield some arrays of each of some episodes, as `episode` gives them. The indices must be increasing.
+
+        The whole range from the first to the last is decoded at once, which is several times faster than one by one.
+        """
+        start, stop = indices[0], indices[-1] + 1
+        arrays = {key: (self.read(key, start, stop), self.offsets(key)[start : stop + 1]) for key in keys}
+        finals = {key: self.read(key, start, stop, final=True) for key in keys if self.features[key].final}
+        for i in (index - start for index in indices):
+            episode = {key: rows[slice(*(bounds[i : i + 2] - bounds[0]))] for key, (rows, bounds) in arrays.items()}
+            yield episode | {f"final.{key}": rows[i, ...] for key, rows in finals.items()}
 
     def read_labels(self, indices: Sequence[int]) -> list[EpisodeLabels]:
         """Return the outcome, seed, segments and so on of some episodes, which must be in one part."""
