@@ -35,20 +35,35 @@ validation: # `make docs` turns each of these warnings into a failure
   anchors: warn
 
 nav:
-  - index.md
+  - Home: index.md
   - tutorial.md
   - Tasks:
-      - tasks.md
-      - demonstrators.md
+      - Overview: tasks.md
+      - tasks/block.md
+      - tasks/chamber.md
+      - tasks/switch.md
+      - tasks/hanoi.md
+      - tasks/bowling.md
   - Guides:
       - datasets.md
+      - demonstrators.md
       - loading.md
       - environments.md
       - training.md
       - policies.md
       - evaluation.md
       - extending.md
+  - How to:
+      - how-to/subgoal.md
+      - how-to/labels.md
+      - how-to/mixing.md
+      - how-to/dagger.md
+      - how-to/recurrent-policy.md
+      - how-to/action-spaces.md
+      - how-to/sensors.md
+      - how-to/lerobot.md
   - Reference:
+      - results.md
       - api.md
       - format.md
       - performance.md

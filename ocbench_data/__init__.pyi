@@ -16,6 +16,7 @@ from .generate.fresh import FreshChunks as FreshChunks
 from .generate.job import generate_dataset as generate_dataset
 from .loading import load_dataset as load_dataset
 from .outcome import Outcome as Outcome
+from .sim.control import to_joint_deltas as to_joint_deltas
 from .store.schema import Feature as Feature
 from .store.schema import TaskInfo as TaskInfo
 from .tasks.labels import task_labels as task_labels
@@ -24,4 +25,3 @@ from .tasks.registry import list_tasks as list_tasks
 from .tasks.registry import register_task as register_task
 from .writing import DatasetWriter as DatasetWriter
 from .writing import merge_datasets as merge_datasets
-from .sim.control import to_joint_deltas as to_joint_deltas
