@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import FIXTURES, LITE, run, write_numbered
 from replay_actions import ABSOLUTE_SPACES, replayed_returns
+from test_import import import_into, write_shard
 
 from ocbench_data import BatchedEnv, DatasetError, UsageError, load_dataset
 from ocbench_data.actions import convert_actions, get_action_space
@@ -94,6 +95,22 @@ def test_gymnasium_environments_and_their_copies_take_the_space(space):
     np.testing.assert_allclose(single.unwrapped.batch.applied_action(), 0.1, atol=1e-4)
 
 
+def test_a_quaternion_of_zeros_asks_for_no_turn():
+    """Rollouts give such actions to the environments that have finished."""
+    qpos = np.array([-1.2, -1.5, 1.4, -1.3, -1.6, 0.7, 0.4])
+    pose = convert_actions(np.zeros(7), "end_effector_pose", 50, qpos=qpos)
+    pose[3:7] = 0
+    np.testing.assert_allclose(to_joint_deltas(pose, "end_effector_pose", 50, qpos=qpos), 0, atol=1e-4)
+
+
+def test_imported_shards_that_observe_only_images_are_converted_from_their_qpos(tmp_path):
+    arrays = write_shard(tmp_path / "shard.npz", interval=25, row=(3, 16, 16, 3))
+    import_into(tmp_path / "data", tmp_path / "shard.npz")
+    targets = read_actions(load_dataset(tmp_path / "data"), "joint_position", 0, 3)
+    expected = arrays["qpos"][:, :6] + arrays["actions"][:, :6] * (0.9, 0.9, 0.9, 1.8, 1.8, 1.8)
+    np.testing.assert_allclose(targets[:, :6], expected, atol=1e-6)
+
+
 def test_old_datasets_are_converted_without_a_simulator():
     code = (
         "import sys, ocbench_data; from ocbench_data.data.action_spaces import read_actions\n"
@@ -112,9 +129,8 @@ def test_what_cannot_be_converted_or_applied_is_refused(tmp_path):
         BatchedEnv(LITE, 1, action_space="cartesian")
     env = BatchedEnv(LITE, 1, backend="mujoco", action_space="end_effector_pose")
     env.reset(0)
-    for action, complaint in ((np.zeros((1, 7)), r"shape \(1, 8\)"), (torch.zeros(1, 8), "quaternion of zeros")):
-        with pytest.raises(UsageError, match=complaint):
-            env.step(action)
+    with pytest.raises(UsageError, match=r"end_effector_pose actions must have shape \(1, 8\)"):
+        env.step(np.zeros((1, 7)))
     assert env.get_state()["step"] == 0
 
 

@@ -19,7 +19,7 @@ from ocbench_data.demos.plan import MAX_WAYPOINTS, add_pause, begin_plan
 from ocbench_data.families.bowling import demonstrator as bowling
 from ocbench_data.families.switch.demonstrator import fewest_presses
 from ocbench_data.outcome import Outcome
-from ocbench_data.sim.physics import Stage
+from ocbench_data.sim.program import Stage
 from ocbench_data.tasks.simulation import Simulation
 
 

@@ -180,3 +180,13 @@ def test_ranks_share_generation_and_training_each_on_its_own_gpu(tmp_path):
     done = run("python", *launcher, REPO / "policies/train.py", *flags, cwd=tmp_path)
     assert f"{ranks} x cuda" in done.stdout and "paper preset" in done.stdout
     assert json.loads((tmp_path / "run/metrics.jsonl").read_text())["episodes"] == 1
+
+
+def test_columns_weights_and_mixtures_on_the_gpu_equal_those_on_the_cpu(blocks, last_gpu):
+    columns = ["sentence", "target", "steps_to_segment_end", "return_to_go", "goal", "qpos", "outcome"]
+    options = {"history": 2, "columns": columns, "n_step": 5, "transitions": True}
+    demos = load_dataset(blocks)
+    mixed = ChunkDataset(demos, balance="segment", **options) + ChunkDataset(demos, memory=10_000, **options)
+    for ours, expected in zip(itertools.islice(mixed.batches(700, last_gpu), 4), mixed.batches(700), strict=False):
+        assert all(rows.device == last_gpu for rows in ours.values())
+        torch.testing.assert_close(ours, expected, check_device=False)

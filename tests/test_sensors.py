@@ -129,7 +129,7 @@ def test_sensors_added_after_the_images_are_stored_and_served_as_an_environment_
     for sensor, expected in env.sense(SENSORS[1:]).items():
         for camera, key in enumerate(sensor_keys(sensor)):
             assert episode[key].equal(expected[:-1, camera]) and episode[f"final.{key}"].equal(expected[-1, camera])
-            assert sample[key].equal(expected[1, camera])
+            assert sample[key].equal(expected[1, camera]) and sample[key].dtype == expected.dtype
     assert demos.features["observation.segmentation.side"].names == env.segmentation_names
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from ocbench_data import GenerationConfig, Knobs, generate_dataset, get_task, list_tasks, load_dataset
+from ocbench_data.arm import ROBOT_DOFS
 from ocbench_data.cli.command import command
 from ocbench_data.demos.spec import demonstrator_spec
-from ocbench_data.sim.robot import ROBOT_DOFS
 from ocbench_data.tasks.registry import Task
 from ocbench_data.view.cameras import Cameras
 

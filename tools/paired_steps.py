@@ -12,8 +12,9 @@ import numpy as np
 from common import ask_reference, print_header, print_row
 
 from ocbench_data import get_task
+from ocbench_data.arm import ARM, DRIVER, DRIVER_RANGE, ROBOT_DOFS
 from ocbench_data.sim.control import ACTION_RATE
-from ocbench_data.sim.robot import ARM, DRIVER, DRIVER_RANGE, FINGER, ROBOT_DOFS
+from ocbench_data.sim.gripper import FINGER
 from ocbench_data.tasks.observation import PROPRIOCEPTION
 from ocbench_data.tasks.simulation import Simulation, build_scene
 

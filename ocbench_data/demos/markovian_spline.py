@@ -10,13 +10,13 @@ import functools
 
 import warp as wp
 
+from ocbench_data.arm import DRIVER, DRIVER_RANGE
 from ocbench_data.demos.context import DemonstratorContext, GripperTarget
 from ocbench_data.demos.controller import Controller, Planner, limit_target
 from ocbench_data.demos.markovian import CLEARANCE_BAND, CLEARANCE_MARGIN, CRUISING_HEIGHT
 from ocbench_data.demos.plan import CLOSED
 from ocbench_data.sim.geometry import apply_rotation_vector, at_height, downward_rotation, rotation_between, yaw_of
 from ocbench_data.sim.kinematics import Joints, pinch_pose
-from ocbench_data.sim.robot import DRIVER, DRIVER_RANGE
 from ocbench_data.sim.state import arm_joints, gripper_closure
 
 ARM_LAG, JAW_LAG = wp.constant(Joints(0.085, 0.085, 0.085, 0.047, 0.047, 0.195)), 0.1

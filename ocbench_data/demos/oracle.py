@@ -11,7 +11,7 @@ from ocbench_data.demos.demonstrator import Demonstrator, OracleMotion
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.demos.spec import complete_knobs, demonstrator_spec
 from ocbench_data.errors import UsageError, require_integer, require_within
-from ocbench_data.sim.physics import Program, Stage
+from ocbench_data.sim.program import Program, Stage
 from ocbench_data.tasks.labels import TaskLabels, task_labels
 from ocbench_data.tasks.registry import Task, get_task
 from ocbench_data.tasks.simulation import STORED_FIELDS, Simulation

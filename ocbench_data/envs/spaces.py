@@ -1,4 +1,8 @@
-"""The Gymnasium spaces of one environment of a `BatchedEnv`, and the observations that belong to them."""
+"""The Gymnasium spaces of one environment of a `BatchedEnv`, and the observations that belong to them.
+
+The cameras' sensors are `rgb`, `depth` [m], `segmentation`, `intrinsics` and `extrinsics`. Each adds an array with a
+row for the front, side and wrist camera. `ocbench_data.view.sensors` gives their shapes and meanings.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +17,8 @@ from ocbench_data.view.sensors import sensor_layout
 
 Observation = Any
 """An array or, if sensors were asked for, a dictionary of arrays."""
+SENSOR_BOUNDS = {"rgb": (0, 255), "depth": (0, np.inf), "segmentation": (0, 255)}
+"""The least and greatest value of each sensor. The matrices are unbounded."""
 
 
 def action_space_of(batch: BatchedEnv) -> "Box[Any]":
@@ -23,7 +29,7 @@ def action_space_of(batch: BatchedEnv) -> "Box[Any]":
 
 def observation_space_of(batch: BatchedEnv, sensors: Sequence[str]) -> "Box[Any] | Dict":
     """Return the space of one environment's observation, as `with_sensors` makes it."""
-    state = Box(-np.inf, np.inf, batch.states().shape[1:], np.float32)
+    state = Box(-np.inf, np.inf, batch.states().shape[1:], np.float32)  # a vector, without the batch's axis
     own = _sensor_space(batch, "rgb") if batch.task.visual else state
     return Dict({_own_key(batch): own} | {s: _sensor_space(batch, s) for s in sensors}) if sensors else own
 
@@ -52,5 +58,5 @@ def _own_key(batch: BatchedEnv) -> str:
 
 def _sensor_space(batch: BatchedEnv, sensor: str) -> "Box[Any]":
     shape, dtype = sensor_layout(sensor, batch.resolution)
-    low, high = (0, 255) if dtype == "uint8" else (0, np.inf) if sensor == "depth" else (-np.inf, np.inf)
+    low, high = SENSOR_BOUNDS.get(sensor, (-np.inf, np.inf))
     return Box(low, high, (len(CAMERAS), *shape), np.dtype(dtype).type)

@@ -11,7 +11,7 @@ from ocbench_data.demos.demonstrator import Demonstrator
 from ocbench_data.demos.knobs import Knobs
 from ocbench_data.generate.step_buffer import BUFFER_STEPS, PENDING_PER_WORLD, empty_step_buffer, record
 from ocbench_data.outcome import Outcome
-from ocbench_data.sim.physics import Stage
+from ocbench_data.sim.program import Stage
 from ocbench_data.sim.state import field_types
 from ocbench_data.store.episode import Episode
 from ocbench_data.tasks.registry import Task

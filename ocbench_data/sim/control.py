@@ -22,9 +22,8 @@ from ocbench_data.actions import (
 from ocbench_data.arm import ARM, ARM_JOINTS, DRIVER, DRIVER_RANGE
 from ocbench_data.errors import UsageError
 from ocbench_data.sim.geometry import clamp_to_box
-from ocbench_data.sim.kinematics import Joints, solve_ik
+from ocbench_data.sim.kinematics import Joints, pinch_pose, solve_ik
 from ocbench_data.sim.state import State, arm_joints, gripper_closure, read3
-from ocbench_data.sim.touch import read_touch as read_touch
 from ocbench_data.sim.warp_startup import start_warp
 
 Action = wp.types.vector(JOINT_DELTA.size, wp.float32)
@@ -38,10 +37,8 @@ GRIPPER = ARM_JOINTS
 POSE_IK_ITERATIONS, POSE_IK_TOLERANCE = 20, 1e-6
 """The limits of inverse kinematics for an `end_effector_pose` action. The tolerance is near float32's rounding, because
 errors of a tenth of a millimetre are enough to spoil several replays of a demonstration in a hundred."""
-QUATERNION = slice(3, 7)
-"""Where an `end_effector_pose` action has its orientation."""
 SMALLEST_QUATERNION = 1e-30
-"""A quaternion with no entry larger than this cannot be normalised in float32."""
+"""A quaternion with no entry larger than this counts as zeros."""
 
 
 @wp.func
@@ -59,6 +56,16 @@ def set_servo_targets(state: State, world: int, action: wp.array[float], period:
         state.ctrl[world, GRIPPER + finger] = wp.clamp(gripper_closure(state, world) + squeeze, 0.0, 1.0) * DRIVER_RANGE
 
 
+@wp.func
+def _orientation(xyzw: wp.vec4, measured: Joints) -> wp.quat:
+    """Return a quaternion of any length as a unit one. One of zeros gives the orientation that the gripper has now."""
+    largest = wp.max(wp.abs(xyzw))
+    if largest < SMALLEST_QUATERNION:
+        return pinch_pose(measured).q
+    unit = wp.normalize(xyzw / largest)  # dividing first keeps the squares from overflowing
+    return wp.quat(unit[0], unit[1], unit[2], unit[3])
+
+
 @wp.kernel(enable_backward=False)
 def _write_joint_deltas(
     state: State, actions: wp.array2d[float], is_pose: bool, period: float, deltas: wp.array2d[float]
@@ -69,9 +76,7 @@ def _write_joint_deltas(
     targets = Joints(action[0], action[1], action[2], action[3], action[4], action[5])
     if is_pose:
         position = clamp_to_box(read3(action, 0), wp.vec3(-REACH), wp.vec3(REACH))
-        xyzw = wp.vec4(action[4], action[5], action[6], action[3])
-        xyzw = wp.normalize(xyzw / wp.max(wp.abs(xyzw)))  # dividing first keeps the squares from overflowing
-        rotation = wp.quat(xyzw[0], xyzw[1], xyzw[2], xyzw[3])
+        rotation = _orientation(wp.vec4(action[4], action[5], action[6], action[3]), measured)
         targets = solve_ik(measured, position, rotation, POSE_IK_ITERATIONS, POSE_IK_TOLERANCE)
     for joint in range(ARM_JOINTS):
         deltas[world, joint] = wp.clamp((targets[joint] - measured[joint]) / (ACTION_RATE[joint] * period), -1.0, 1.0)
@@ -115,10 +120,8 @@ def to_joint_deltas(
 
 
 def require_valid_actions(actions: Any, space: ActionSpace, batch_shape: tuple[int, ...]) -> None:
-    """Refuse actions, in an array or a torch tensor, that are misshapen, are not finite or have no orientation."""
+    """Refuse actions, in an array or a torch tensor, that have the wrong shape or are not finite."""
     if actions.shape != (shape := (*batch_shape, space.size)):
         raise UsageError(f"{space.name} actions must have shape {shape}, got {tuple(actions.shape)}")
     if not (np.isfinite(actions) if isinstance(actions, np.ndarray) else actions.isfinite()).all():
         raise UsageError("actions must be finite, got NaN or infinity")
-    if space is END_EFFECTOR_POSE and not (abs(actions[..., QUATERNION]) > SMALLEST_QUATERNION).any(-1).all():
-        raise UsageError("a quaternion of zeros is no orientation: (0, 1, 0, 0) points the gripper down")

@@ -13,8 +13,6 @@ import warp as wp
 from ocbench_data.errors import UsageError
 from ocbench_data.runtime.machine import usable_memory
 from ocbench_data.sim.devices import gpu_problem, usable_gpus
-from ocbench_data.sim.program import Program as Program
-from ocbench_data.sim.program import Stage as Stage
 from ocbench_data.sim.warp_startup import start_warp
 
 

@@ -6,10 +6,6 @@ import mujoco
 import numpy as np
 
 from ocbench_data.arm import ARM, PINCH_AT_HOME, PINCH_QUATERNION_AT_HOME, Point, Servo
-from ocbench_data.arm import DRIVER as DRIVER
-from ocbench_data.arm import DRIVER_RANGE as DRIVER_RANGE
-from ocbench_data.arm import ROBOT_DOFS as ROBOT_DOFS
-from ocbench_data.sim.gripper import FINGER as FINGER
 from ocbench_data.sim.gripper import SIDES, add_gripper
 from ocbench_data.sim.scene import Geom, Layer, add_shape, set_inertia
 from ocbench_data.sim.touch import add_touch_sensors

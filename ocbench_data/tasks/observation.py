@@ -7,8 +7,8 @@ The scale factors are the benchmark's.
 
 import warp as wp
 
+from ocbench_data.arm import ARM
 from ocbench_data.sim.geometry import yaw_of
-from ocbench_data.sim.robot import ARM
 from ocbench_data.sim.state import State, body_address, body_position, gripper_closure, gripper_pose, write3
 
 TABLE_CENTRE = wp.constant(wp.vec3(0.425, 0.0, 0.0))

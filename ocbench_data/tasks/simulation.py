@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.pairs import list_pairs
-from ocbench_data.sim.physics import Physics, Program, Stage, choose_backend, require_room
+from ocbench_data.sim.physics import Physics, choose_backend, require_room
 from ocbench_data.sim.physics_mujoco import MujocoPhysics
+from ocbench_data.sim.program import Program, Stage
 from ocbench_data.sim.robot import add_robot
 from ocbench_data.sim.scene import empty_scene
 from ocbench_data.sim.state import State, allocate_state, field_types

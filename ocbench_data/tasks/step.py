@@ -10,9 +10,10 @@ from typing import NamedTuple
 import warp as wp
 
 from ocbench_data.outcome import Outcome
-from ocbench_data.sim.control import read_touch, set_servo_targets
+from ocbench_data.sim.control import set_servo_targets
 from ocbench_data.sim.rng import NEXT_EPISODE_STREAM, START_STREAM, Rng, first_counter
 from ocbench_data.sim.state import State
+from ocbench_data.sim.touch import read_touch
 from ocbench_data.tasks.family import Family, TaskParams
 from ocbench_data.tasks.observation import OBJECTS, write_robot
 from ocbench_data.tasks.starts import reset_arm

@@ -53,6 +53,6 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
         policy.normalization.action_scale[:] = 0.05  # untrained, it would flail
         with physics_clock() as physics:
             began = time.process_time()
-            steps = episodes * evaluate(policy, episodes, backend="mujoco")["mean_length"]
+            played = episodes * evaluate(policy, episodes, backend="mujoco")["mean_length"]
         what = f"evaluating flow [256] x 8, {episodes} episodes of {name}"
-        yield Row(what, steps / (time.process_time() - began), "physics", steps / sum(physics))
+        yield Row(what, played / (time.process_time() - began), "physics", played / sum(physics))

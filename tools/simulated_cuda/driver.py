@@ -306,9 +306,11 @@ class Driver:
         """
         data = ctypes.string_at(address, size)
         ctypes.memset(address, GARBAGE, size)
-        self._pending_callbacks.append(
-            (stream, stream.clock[stream], lambda _=owner: ctypes.memmove(address, data, size))
-        )  # type: ignore[misc]
+
+        def reveal(_: object = owner) -> None:
+            ctypes.memmove(address, data, size)
+
+        self._pending_callbacks.append((stream, stream.clock[stream], reveal))
 
     # Graphs
 

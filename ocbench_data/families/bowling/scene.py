@@ -10,10 +10,10 @@ import mujoco
 import numpy as np
 import warp as wp
 
+from ocbench_data.arm import ROBOT_DOFS
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.geometry import UP, within_box
 from ocbench_data.sim.rng import Rng
-from ocbench_data.sim.robot import ROBOT_DOFS
 from ocbench_data.sim.scene import Geom, Layer, add_shape, set_inertia
 from ocbench_data.sim.state import State, body_position, body_rotation, place_body, read3, write3
 from ocbench_data.tasks.family import Columns, Family, StepResult, TaskParams

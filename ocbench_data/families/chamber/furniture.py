@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import mujoco
 
-from ocbench_data.sim.robot import Point
+from ocbench_data.arm import Point
 from ocbench_data.sim.scene import Geom, Joint, add_constraint, set_inertia
 from ocbench_data.tasks.buttons import add_furniture_shape
 

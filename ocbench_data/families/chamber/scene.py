@@ -8,11 +8,11 @@ is a bit mask, `w` is the index of a world, and positions are in the world frame
 import mujoco
 import warp as wp
 
+from ocbench_data.arm import ROBOT_DOFS
 from ocbench_data.families.chamber import furniture
 from ocbench_data.sim.bitsets import contains
 from ocbench_data.sim.geometry import at_height, yaw_rotation
 from ocbench_data.sim.rng import Rng, bernoulli, randint, random_permutation, random_sign, uniform, uniform_symmetric
-from ocbench_data.sim.robot import ROBOT_DOFS
 from ocbench_data.sim.state import State, body_address, body_position, place_body, place_mocap, read3, write3
 from ocbench_data.tasks.buttons import ORIGIN_HEIGHT, PLUNGER, add_button, take_new_presses, write_plunger
 from ocbench_data.tasks.cubes import (

@@ -8,9 +8,9 @@ column along +y. A set of buttons is a bit mask, and `w` is the index of a world
 import mujoco
 import warp as wp
 
+from ocbench_data.arm import ROBOT_DOFS
 from ocbench_data.sim.bitsets import contains
 from ocbench_data.sim.rng import Rng, bernoulli, randint, random_member
-from ocbench_data.sim.robot import ROBOT_DOFS
 from ocbench_data.sim.state import State, place_mocap
 from ocbench_data.tasks.buttons import ORIGIN_HEIGHT, PLUNGER, add_button, take_new_presses, write_plunger
 from ocbench_data.tasks.family import Columns, Family, StepResult, TaskParams
