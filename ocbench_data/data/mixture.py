@@ -1,4 +1,7 @@
-"""`MixedChunks`: batches drawn from several datasets by weight, even if their observations differ in size."""
+"""`MixedChunks`: batches drawn from several datasets by weight, even if their observations differ in size.
+
+A member is a `ChunkDataset`, which is stored, or a `FreshChunks`, whose "fresh" episodes are generated during training.
+"""
 
 import contextlib
 import functools
@@ -61,14 +64,14 @@ class IndexedChunks(Dataset[Batch]):
         return unbatch(self.gather(torch.as_tensor(indices, device="cpu")))
 
     def __add__(self, other: Any) -> Any:
-        """Return a `MixedChunks` that serves every sample of both equally often. It has `batches` too."""
+        """Return a `MixedChunks` that serves every sample of both equally often."""
         if not isinstance(other, IndexedChunks):
             return super().__add__(other)
         return MixedChunks([*_addends(self), *_addends(other)])
 
     def _checked(self, indices: Tensor) -> Tensor:
         """Return indices on the CPU, with negative ones counted from the end. Any out of range raise `IndexError`."""
-        if not -len(self) <= int(indices.min()) <= int(indices.max()) < len(self):
+        if len(indices) and not -len(self) <= int(indices.min()) <= int(indices.max()) < len(self):
             raise IndexError(f"there are {len(self)} samples")
         return indices.cpu() % len(self)
 
@@ -83,7 +86,8 @@ class MixedChunks(IndexedChunks):
     It is also a torch `Dataset`, in which each dataset has a share of the indices that matches its weight.
 
     Args:
-        datasets: `ChunkDataset`s or `FreshChunks`, with the same chunk length, history and columns.
+        datasets: `ChunkDataset`s or `FreshChunks`, with the same settings for a sample, such as its chunk length,
+            and the same columns. Only their observations may differ.
         weights: Each dataset's share of the samples, in any unit. Default: its size, so that every sample is served
             equally often.
 
@@ -120,9 +124,10 @@ class MixedChunks(IndexedChunks):
         for owner in owners.unique().tolist():
             dataset: Any = self.datasets[owner]
             first, end = bounds[owner : owner + 2].tolist()
+            # A dataset's range of indices may be longer than the dataset, which then repeats its samples evenly.
             batch = dataset.gather((indices[owners == owner] - first) * len(dataset) // (end - first))
             pieces.append(self._cpu_aligner.align(owner, batch))
-        positions = owners.argsort(stable=True).argsort()
+        positions = owners.argsort(stable=True).argsort()  # from the pieces' order back to the one asked for
         return self._cpu_aligner.add_masks({key: rows[positions] for key, rows in concatenate(pieces).items()})
 
     def batches(
@@ -142,9 +147,9 @@ class MixedChunks(IndexedChunks):
         """
         order = SampleOrder.for_batches(batch_size, seed, start, rank, world_size)
         streams, skips = [], []
-        for index, served in enumerate(_apportion(order.skip, self._weights)):
+        for index, served in enumerate(_apportion(order.skip, self._weights)):  # before batch `start`
             size = self._block_size(index, batch_size)
-            own_seed = seed * len(self.datasets) + index  # or datasets of equal size would be shuffled alike
+            own_seed = seed * len(self.datasets) + index  # so that datasets of equal size are shuffled apart
             options = {"seed": own_seed, "start": served // size, "rank": order.rank, "world_size": order.world_size}
             streams.append(self.datasets[index].batches(size, device, **options))
             skips.append(served % size)
@@ -163,7 +168,7 @@ class MixedChunks(IndexedChunks):
         dataset = self.datasets[index]
         if dataset.has_images:
             return math.ceil(batch_size * self._shares[index])
-        # The rounds of fresh data are counted in batches, so those keep the size that was asked for.
+        # Fresh data are replaced after a number of batches, so their batches keep the size that was asked for.
         return max(batch_size, MIN_BLOCK_SIZE) if isinstance(dataset, IndexedChunks) else batch_size
 
     def _mix(
@@ -251,7 +256,7 @@ def _apportion(total: int, weights: Sequence[int]) -> list[int]:
     """
     counts, weight_left = [], sum(weights)
     for weight in weights:
-        counts.append((2 * total * weight + weight_left) // (2 * weight_left))
+        counts.append((2 * total * weight + weight_left) // (2 * weight_left))  # rounds half up, in integers
         total, weight_left = total - counts[-1], weight_left - weight
     return counts
 

@@ -1,4 +1,8 @@
-"""Warp functions that tell from the state what the gripper is holding."""
+"""Warp functions that tell from the state what the gripper is holding.
+
+`ctx` is one demonstrator's view of its world: `ctx.w` is the world's index, `ctx.gripper.p` is the point between the
+fingertips [m], and `ctx.task.size` is the number of blocks or disks.
+"""
 
 import warp as wp
 
@@ -9,7 +13,7 @@ from ocbench_data.sim.state import body_position, gripper_closure
 MAX_HEIGHT_DIFFERENCE = 0.045
 """How far above or below the gripper's pinch point the centre of a held object may be [m]."""
 GRIPPING_TOUCH = 0.45
-"""The touch reading above which the jaws are squeezing an object. Closed on nothing, they read 0.35."""
+"""The force on a pad, scaled from 0 to 1, above which an object is squeezed. Pressing on each other, pads read 0.35."""
 EMPTY_CLOSURE = 0.93
 """The closure, from 0 to 1, beyond which there is no room for an object between the jaws."""
 OPEN_CLOSURE = 0.3

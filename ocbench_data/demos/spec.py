@@ -1,4 +1,8 @@
-"""The interface between the demonstrator's loop and a task family's `demonstrator` module."""
+"""The interface between the demonstrator's loop and a task family's `demonstrator` module.
+
+A demonstrator is the script that solves a task to make data. *Knobs* are the settings that users may give it. The
+*oracle* and *Markovian* data run it without memory, planning again from the state at every step.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,7 +18,7 @@ from ocbench_data.errors import UsageError
 from ocbench_data.tasks.registry import Task, family_module
 
 DEFAULT_PACE = (0.7, 1.5)
-"""The range of the time scale T in full tasks [s]. Lite tasks halve it."""
+"""The range of an episode's pace: the time of which every motion's duration is a multiple [s]. Lite tasks halve it."""
 
 
 class SubtaskKind(NamedTuple):
@@ -53,9 +57,10 @@ class DemonstratorSpec:
     """Fills in the memory. The oracle calls it in the middle of episodes, so it must respect any progress that the
     state shows."""
     mistake_probability: float | Range | None = None
-    """The default of that knob, or None if `choose_subtask` makes no mistakes."""
+    """The default chance of a mistake in each subtask, or None if `choose_subtask` makes no mistakes."""
     has_slip: bool = False
-    """Whether the skills call `sample_slip`, so that the family's lite tasks have the slip knob."""
+    """Whether the skills call `sample_slip`, which gives lite tasks the `slip` knob. It makes placements miss by as
+    much as a held object creeps in the benchmark's own simulator at 10 Hz."""
 
     def __post_init__(self) -> None:
         if (self.memory is None) != (self.begin_episode is None):

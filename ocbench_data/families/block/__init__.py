@@ -2,6 +2,9 @@
 
 A task's `size` is its number of blocks. Its `number` chooses the goal: 2 is a tower, 3 is a wall, and any other gives
 each block a fixed goal on the table.
+
+The figures come from Table 5 of the benchmark's paper: its dataset's number of `episodes`, and its demonstrator's
+`score` in percent and mean episode `length` in steps. A task's lite form is controlled at 10 Hz in place of 50 Hz.
 """
 
 from ocbench_data.tasks.registry import PaperResult, register_task

@@ -145,13 +145,15 @@ def is_holding_cube(ctx: wp.ref[DemonstratorContext]) -> bool:
     return held_cube(ctx) >= 0
 
 
+TIMEOUT = 22.7  # for a subtask, in units of the episode's pace; at the mean pace it is the benchmark's 25 s
+
 DEMONSTRATOR = DemonstratorSpec(
     subtasks=(CUBE_KIND,),
     memory=CubeMemory,
     begin_episode=begin_episode,
     choose_subtask=choose_subtask,
     is_achieved=is_achieved,
-    motion=Planner(plan=plan, resume=resume, needs_finishing=is_holding_cube, timeout=22.7),
+    motion=Planner(plan=plan, resume=resume, needs_finishing=is_holding_cube, timeout=TIMEOUT),
     mistake_probability=0.1,
     has_slip=True,
 )

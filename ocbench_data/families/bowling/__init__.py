@@ -1,6 +1,9 @@
 """The bowling family: push a ball down a lane, for a score that counts the fallen pins.
 
 A task's `size` is its number of pins.
+
+The figures come from Table 5 of the benchmark's paper: its dataset's number of `episodes`, and its demonstrator's
+`score` in percent and mean episode `length` in steps.
 """
 
 from ocbench_data.tasks.registry import PaperResult, register_task

@@ -1,7 +1,8 @@
 """The scene and rules of the bowling family: push a ball along +y at a rack of pins, from behind a foul line at y = 0.
 
-Free body 0 is the ball, and the `task.size` pins follow, the head pin first. Each pin that falls pays 0.1, and every
-episode runs to the step limit. `state.marks` is a bit mask of the fallen pins, and `w` is the index of a world.
+Free body 0 is the ball, and the `task.size` pins follow, the head pin first. Each pin that falls pays 0.1, and an
+episode runs to the step limit unless an object flies out of bounds. `state.marks` is a bit mask of the fallen pins, and
+`w` is the index of a world. "The benchmark" is the authors' own simulator, whose behaviour this one matches.
 """
 
 from collections.abc import Sequence
@@ -35,7 +36,7 @@ PIN_HULL = [
 # fmt: on
 FOOT_HALF_HEIGHT = 0.002  # [m]
 FOOT_DEPTH = 0.00028
-"""How far a pin's foot reaches below its hull, so that it rests as high as in the benchmark [m]."""
+"""How far a pin's foot reaches below the bottom of `PIN_HULL`, so that it rests as high as in the benchmark [m]."""
 
 # The ranges in which the ball and the head pin start, world frame [m].
 BALL_X, BALL_Y = wp.vec2(0.275, 0.575), wp.vec2(-0.48, -0.28)
@@ -49,7 +50,7 @@ PIN_REWARD = 0.1
 BALL_NAMES = [*POSITION, *QUATERNION, "vx", "vy", "vz", "wx", "wy", "wz"]
 BALL_ENTRIES = len(BALL_NAMES)
 VELOCITY_SCALE = 10.0
-"""Observed units per m/s of the ball's velocity."""
+"""The observation holds the ball's velocity in m/s times this, as it does positions."""
 
 
 def revolved(profile: Sequence[tuple[float, float]], sides: int) -> np.ndarray:
@@ -63,13 +64,14 @@ def build(spec: mujoco.MjSpec, task: Task) -> None:
     """Add the ball, the pins, a fence that keeps them on the table, and a foul line that stops the finger pads."""
 
     def add_free(name: str, y: float, kind: mujoco.mjtGeom, size: list[float], **attributes: object) -> mujoco.MjsBody:
+        """Add a free body. Its position only keeps it clear of the others until `reset` places it."""
         body = spec.worldbody.add_body(name=name, pos=[0.425, y, PIN_HEIGHT / 2])
         body.add_freejoint(name=name)
         hits = Layer.ROBOT | Layer.LOOSE
         add_shape(body, kind, size, layer=Layer.LOOSE, hits=hits, solref=[0.004, 1], **attributes)
         return body
 
-    # This is the benchmark's integrator. With the one that other families use, a strike topples half a pin fewer.
+    # This is the benchmark's integrator. With the one that other families use, strikes average half a pin fewer.
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     add_free("ball", -0.4, Geom.mjGEOM_SPHERE, [BALL_RADIUS], density=BALL_DENSITY)
     # A mesh meets a plane at three neighbouring vertices, so a pin would rock for ever. Its mesh therefore ends 1 mm
@@ -152,10 +154,10 @@ FAMILY = Family(
     reset=reset,
     apply_rules=apply_rules,
     observe=observe,
-    derive_state=mark_fallen,
-    start_box=((0.20, 0.65), (-0.55, -0.20)),
-    max_contacts=lambda task: 96,
-    sleeps_on_warp=True,
+    derive_state=mark_fallen,  # rebuilds `state.marks` when a state is set from outside
+    start_box=((0.20, 0.65), (-0.55, -0.20)),  # the ranges of x and y in which the gripper starts [m]
+    max_contacts=lambda task: 96,  # the room that the GPU back end reserves for each world
+    sleeps_on_warp=True,  # the GPU back end skips objects that are at rest, as the pins mostly are
     sizes=range(1, 11),
     timestep=1 / 300,  # at 5 ms the ball leaves the fingers too slowly, and the score falls by a fifth
 )

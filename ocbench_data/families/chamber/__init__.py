@@ -1,7 +1,10 @@
 """The chamber family: move blocks into or out of a drawer, slide a window, and lock both with two buttons.
 
-A task's `size` is its number of blocks. Number 1 stows them in the drawer, and number 2 unpacks them. With one block
-those are numbers 2 and 3, and number 1 only opens the drawer and the window.
+A task's `size` is its number of blocks. With two or three, task1 stows them in the drawer and task2 unpacks them. With
+one block, task1 only opens the drawer and the window, task2 stows the block and task3 unpacks it.
+
+The figures come from Table 5 of the benchmark's paper: its dataset's number of `episodes`, and its demonstrator's
+`score` in percent and mean episode `length` in steps. A task's lite form is controlled at 10 Hz in place of 50 Hz.
 """
 
 from ocbench_data.tasks.registry import PaperResult, register_task

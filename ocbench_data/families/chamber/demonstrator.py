@@ -4,6 +4,9 @@ It has two sequences of work, and picks one at random for each subtask. The wind
 lock. The drawer's is: deal with the blocks, unlocking and opening the drawer when that is needed, then slide it to its
 goal and lock it. A *slider* is the drawer or the window, and has the same index as the button that locks it. Its
 *slide* is its joint position [m].
+
+`make_subtask` takes a kind, the index of the object, a target position and a target yaw. A *Markovian* demonstrator
+has no memory, and plans again from the state at every step.
 """
 
 import numpy as np
@@ -40,10 +43,11 @@ from ocbench_data.tasks.cubes import HALF_EDGE, TOLERANCE
 DROP_IN, BUTTON, SLIDE = 1, 2, 3
 """The kinds of subtask after `CUBE`: drop a block into the drawer, press a button, and `SLIDE + slider`."""
 GOAL_SLIDE = 0
-"""The index, in a slide subtask's details, of the slide to reach."""
+"""Where a slide subtask keeps its goal for the slider's joint, in its vector of spare numbers, `details`."""
 WRONG_PRESS, WRONG_SLIDE, WRONG_CUBE = 0, 2, 4
-"""The kinds of mistake. The first two take a slider's index added."""
+"""Codes of mistakes: 0 and 1 press a slider's button, 2 and 3 move a slider the wrong way, and 4 moves a block."""
 
+TIMEOUT = 18.2  # for a subtask, in units of the episode's pace; at the mean pace it is the benchmark's 20 s
 WINDOW_AIM_HEIGHT = 0.1212  # of the point on the window's button that the benchmark aims at [m]
 HELD_TOLERANCE = 0.025  # how near to its goal a slider is taken once its handle is in the gripper [m]
 ON_TABLE_MARGIN = 0.005  # how far above its resting height a block may be and count as on the table [m]
@@ -52,9 +56,11 @@ SLOT_SPACING_OF_TWO, SLOT_SPACING_OF_THREE = 0.12, 0.07  # [m]
 DROP_HEIGHT = 0.09  # above its slot, at which a block is let go [m]
 DROP_SETTLE_TIME = 0.5  # [s]
 BAR_OFFSET = 0.02  # from the drawer's grasp point to the bar of its handle [m]
-BAR_CLOSURE = 0.5  # the closure by which Markovian plans have moved in to the bar
+BAR_CLOSURE = 0.5  # the jaws' closure, from 0 (open) to 1, by which Markovian plans have moved in to the bar
 
-# The fields of `HandleRanges`, a row or an entry per slider [m].
+# Ranges for the random parts of a slide's plan, first the drawer's and then the window's [m]: where the gripper hovers
+# before it descends (above the handle, across its motion and along it), its height while pulling, and how far it pulls
+# past the goal.
 HOVER_HEIGHTS = wp.matrix_from_rows(Interval(0.09, 0.14), Interval(0.05, 0.09))
 HOVERS_SIDEWAYS = wp.matrix_from_rows(Interval(0.015, 0.04), Interval(0.012, 0.035))
 HOVERS_ALONG = wp.vec2(0.015, 0.012)
@@ -78,8 +84,8 @@ def slide_of(ctx: wp.ref[DemonstratorContext], slider: int) -> float:
 def grasp_point(ctx: wp.ref[DemonstratorContext], slider: int, slide: float) -> wp.vec3:
     """Return where to hold a slider that is at the given slide.
 
-    The benchmark's point for the drawer lies in front of its bar. Plans that are made afresh at every step would chase
-    that offset for ever, so they move in to the bar as the jaws close.
+    The benchmark's point for the drawer lies in front of its bar. Closing the jaws there drags the drawer, and the
+    point with it, so a Markovian plan would never arrive. Such a plan therefore moves in to the bar as the jaws close.
     """
     inwards = float(0.0)
     if ctx.params.markovian and slider == DRAWER:
@@ -219,7 +225,7 @@ def begin_episode(ctx: wp.ref[DemonstratorContext], memory: wp.ref[CubeMemory]) 
 
 @wp.func
 def choose_subtask(ctx: wp.ref[DemonstratorContext], memory: wp.ref[CubeMemory]) -> Subtask:
-    """Return a mistake, or the next subtask of either sequence. Whatever is in the gripper is finished first."""
+    """Return a mistake, or else the next subtask of either sequence, preferring that of whatever is in the gripper."""
     prefers_window = bernoulli(ctx.rng, 0.5)
     if makes_mistake(ctx):
         return as_mistake(choose_mistake(ctx))
@@ -280,8 +286,8 @@ def resume(ctx: wp.ref[DemonstratorContext]) -> None:
     elif kind >= SLIDE:
         resume_slide(ctx, handle_ranges(ctx.subtask.item), subtask_slide(ctx))
     else:
-        # In the drawer, jaws that open along its slide land on the cabinet. A controller that cannot remember having
-        # failed must avoid that, so it turns them across the slide.
+        # In the drawer, jaws that open along its direction of travel land on the cabinet. A controller that cannot
+        # remember having failed must avoid that, so it turns them across that direction.
         turn = float(0.0)
         if contains(stowed_cubes(ctx), ctx.subtask.item):
             turn = wrap_angle(wp.half_pi - yaw_of(ctx.gripper.q), wp.pi)
@@ -299,16 +305,16 @@ def needs_finishing(ctx: wp.ref[DemonstratorContext]) -> bool:
 DEMONSTRATOR = DemonstratorSpec(
     subtasks=(
         CUBE_KIND,
-        CUBE_KIND,
+        CUBE_KIND,  # `DROP_IN` is stored as a move of a block too
         BUTTON_KIND,
         _slide_kind("drawer"),
         _slide_kind("window"),
-    ),  # `DROP_IN` is a cube too
+    ),
     memory=CubeMemory,
     begin_episode=begin_episode,
     choose_subtask=choose_subtask,
     is_achieved=is_achieved,
-    motion=Planner(plan=plan, resume=resume, needs_finishing=needs_finishing, timeout=18.2),
+    motion=Planner(plan=plan, resume=resume, needs_finishing=needs_finishing, timeout=TIMEOUT),
     mistake_probability=0.2,
     has_slip=True,
 )

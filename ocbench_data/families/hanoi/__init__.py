@@ -1,6 +1,9 @@
 """The hanoi family: the Tower of Hanoi, with disks that are threaded onto three pegs.
 
 A task's `size` is its number of disks. In number 2, the pegs are placed at random.
+
+The figures come from Table 5 of the benchmark's paper: its dataset's number of `episodes`, and its demonstrator's
+`score` in percent and mean episode `length` in steps. A task's lite form is controlled at 10 Hz in place of 50 Hz.
 """
 
 from ocbench_data.tasks.registry import PaperResult, register_task

@@ -144,6 +144,8 @@ def is_holding_disk(ctx: wp.ref[DemonstratorContext]) -> bool:
     return held_body(ctx, GRIP_RADIUS) >= 0
 
 
+TIMEOUT = 27.3  # for a subtask, in units of the episode's pace; at the mean pace it is the benchmark's 30 s
+
 DEMONSTRATOR = DemonstratorSpec(
     subtasks=(SubtaskKind("hanoi", _target),),
     memory=HanoiMemory,
@@ -154,7 +156,7 @@ DEMONSTRATOR = DemonstratorSpec(
         plan=plan_disk_move,
         resume=resume_disk_move,
         needs_finishing=is_holding_disk,
-        timeout=27.3,
+        timeout=TIMEOUT,
         wait_tolerance=0.012,  # a disk has only 8 mm of play round its peg
         max_target_distance=0.018,
     ),

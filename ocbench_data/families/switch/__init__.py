@@ -1,6 +1,9 @@
 """The switch family: the Lights Out puzzle, on a square board of push buttons.
 
 A task's `size` is the number of buttons along one side. In number 2, some buttons are absent.
+
+The figures come from Table 5 of the benchmark's paper: its dataset's number of `episodes`, and its demonstrator's
+`score` in percent and mean episode `length` in steps. A task's lite form is controlled at 10 Hz in place of 50 Hz.
 """
 
 from ocbench_data.tasks.registry import PaperResult, register_task

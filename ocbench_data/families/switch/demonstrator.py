@@ -160,12 +160,14 @@ def resume(ctx: wp.ref[DemonstratorContext]) -> None:
     resume_press(ctx, resting_closure=CLOSED)
 
 
+TIMEOUT = 8.2  # for a subtask, in units of the episode's pace; at the mean pace it is the benchmark's 9 s
+
 DEMONSTRATOR = DemonstratorSpec(
     subtasks=(BUTTON_KIND,),
     memory=SwitchMemory,
     begin_episode=begin_episode,
     choose_subtask=choose_subtask,
     is_achieved=is_press_achieved,
-    motion=Planner(plan=plan, resume=resume, timeout=8.2),
+    motion=Planner(plan=plan, resume=resume, timeout=TIMEOUT),
     mistake_probability=(0.2, 1.0),
 )
