@@ -1,5 +1,6 @@
 """Datasets of a user's own: writing, appending, adding columns, saving selections and merging."""
 
+import errno
 import json
 import shutil
 import signal
@@ -253,6 +254,42 @@ def test_two_writers_can_append_at_once_and_an_old_part_is_committed(tmp_path, m
     assert demos.segments["episode_index"].tolist() == [1]
 
 
+def test_a_commit_that_cannot_be_made_loses_no_episode(tmp_path):
+    root = tmp_path / "data"
+    first, second = DatasetWriter(root, ARM), DatasetWriter(root, ARM)
+    first.add_episode(toy(0))
+    second.add_episode(toy(1, weight=1.0))
+    first.flush()
+    with pytest.raises(DatasetError, match="other columns"):
+        second.close()
+    second.close()
+    assert load_dataset(next(tmp_path.glob("data-*")))[0]["weight"] == 1
+
+    first.add_episode(toy(2))
+    manifest = (root / "meta/ocbench.json").read_bytes()
+    spoil(root / "meta/ocbench.json")
+    with pytest.raises(DatasetError, match="is damaged"):
+        first.close()
+    (root / "meta/ocbench.json").write_bytes(manifest)
+    first.close()
+    assert load_dataset(root).episodes["number"].tolist() == [0, 2]
+
+
+def test_a_full_disk_says_what_was_lost_and_keeps_what_was_committed(tmp_path, monkeypatch):
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with DatasetWriter(tmp_path, ARM) as writer:
+        writer.add_episode(toy(0))
+        writer.flush()
+        writer.add_episode(toy(1))
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="The 1 train episodes since the last commit"):
+            patch.setattr(arrays.ShardWriter, "append", no_space)
+            writer.flush()
+        writer.add_episode(toy(2))
+    assert load_dataset(tmp_path).episodes["number"].tolist() == [0, 2] and verify(tmp_path)
+
+
 def test_memory_does_not_grow_with_the_episodes(tmp_path, monkeypatch):
     monkeypatch.setattr(appending, "PART_STEPS", 50_000)
     episode, peaks = toy(0, 5000, embedding=np.ones((5000, 4))), []
@@ -303,7 +340,7 @@ def test_an_unfinished_dataset_is_not_edited(generated):
     manifest = Manifest.load(generated)
     manifest.planned["train"] = 20
     manifest.save(generated)
-    with pytest.raises(DatasetError, match="could not be finished"):
+    with pytest.raises(DatasetError, match="cannot be resumed"):
         DatasetWriter(generated)
 
 

@@ -25,8 +25,7 @@ from ocbench_data.data.windows import Batch
 from ocbench_data.demos.spec import demonstrator_spec
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.generate.config import GenerationConfig
-from ocbench_data.generate.job import plan_pool
-from ocbench_data.generate.pool import EpisodeRequest
+from ocbench_data.generate.pool import EpisodeRequest, plan_pool
 from ocbench_data.generate.recipe import blank_manifest
 from ocbench_data.outcome import Outcome
 from ocbench_data.runtime.ranks import current_rank

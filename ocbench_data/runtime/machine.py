@@ -9,10 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ocbench_data.runtime.ranks import launch_rank as launch_rank
 from ocbench_data.runtime.ranks import local_world_size
-
-local_ranks = local_world_size
 
 LIBRARIES = ("ocbench-data", "mujoco", "mujoco-warp", "warp-lang", "numpy", "torch")
 """The packages whose versions can change a dataset or a policy."""

@@ -79,7 +79,9 @@ def _require_unchanged(root: Path, earlier: Manifest) -> Manifest:
     return manifest
 
 
-def _stage(root: Path, folder: Path, manifest: Manifest, name: str, values: Mapping[str, Iterable[Any]]) -> Any:
+def _stage(
+    root: Path, folder: Path, manifest: Manifest, name: str, values: Mapping[str, Iterable[Any]]
+) -> Feature | str:
     """Check the values and write their files under `folder`, at the paths that they will have in the dataset.
 
     Returns the `Feature` of a per-step column, or the type of a per-episode column.
@@ -102,7 +104,8 @@ def _stage(root: Path, folder: Path, manifest: Manifest, name: str, values: Mapp
                 writer.finish()
         return feature
 
-    dtype, columns = checking.dtype_name(example), []
+    dtype = checking.dtype_name(example)
+    columns: list[tuple[Part, list[object]]] = []
     for part, some in by_part:
         columns.append((part, column := []))
         for _, what, _, value in some:

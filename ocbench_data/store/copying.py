@@ -128,7 +128,8 @@ def _manifest_of_copy(sources: Sequence[Source], drop: Collection[str]) -> Manif
 
 def _columns(reader: Reader, drop: Collection[str]) -> dict[str, Feature | str]:
     """Return the feature of each per-step column and the type of each per-episode column."""
-    return {name: column for name, column in {**reader.features, **reader.episode_columns}.items() if name not in drop}
+    columns: dict[str, Feature | str] = {**reader.features, **reader.episode_columns}
+    return {name: column for name, column in columns.items() if name not in drop}
 
 
 def _require_compatible(one: Source, other: Source, drop: Collection[str]) -> None:

@@ -109,9 +109,9 @@ class EpisodeWriter:
         """Commit the remaining episodes, and bring the dataset's card and statistics up to date."""
         if self._is_closed:
             return
+        self.flush()  # if this fails, the writer stays open, so that closing can be tried again
         self._is_closed = True
         atexit.unregister(self.close)
-        self.flush()
         if (self.root / MANIFEST).exists():
             update_metadata(self.root)
 

@@ -230,7 +230,7 @@ class Manifest:
             )
         if not all(map(COLUMN_NAME.fullmatch, [*document["features"], *document.get("episode_columns", ())])):
             raise DatasetError("the name of a column leads outside the dataset")
-        implied = {"simulated": True, "robot": SIMULATED_ROBOT} if version < 3 else {}
+        implied: dict[str, Any] = {"simulated": True, "robot": SIMULATED_ROBOT} if version < 3 else {}
         parsed: dict[str, Any] = {
             "task": TaskInfo(**document["task"], **implied),
             "features": {key: Feature(**feature) for key, feature in document["features"].items()},

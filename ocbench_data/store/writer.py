@@ -25,7 +25,6 @@ from ocbench_data.store.integrity import check_sizes
 from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest, differences
 from ocbench_data.store.parts import PartWriter, StagedPart
 from ocbench_data.store.staging import STAGING, append_part, dataset_lock, os_errors_naming, require_dataset_or_empty
-from ocbench_data.store.staging import install as install
 
 
 class Writer:
@@ -123,7 +122,8 @@ class Writer:
         folder = self.part_folder(split, first)
         if not (receipt := _read_json(folder.with_suffix(".json"))):
             return None
-        staged = StagedPart(**receipt | {"files": {name: Checksum(*entry) for name, entry in receipt["files"].items()}})
+        receipt["files"] = {name: Checksum(*entry) for name, entry in receipt["files"].items()}
+        staged = StagedPart(**receipt)
         try:
             check_sizes(folder, staged.files)
         except DatasetError:
