@@ -102,7 +102,7 @@ def test_an_agent_that_is_the_oracle_succeeds_and_is_labelled_with_its_own_actio
 
 
 def test_the_dagger_page_runs(examples):
-    v = examples("how-to/dagger.md", {"4, 50, 3000": "1, 2, 5"})
+    v = examples("how-to/dagger.md", {"2, 100, 4000": "1, 2, 5"})
     assert len(v.states) == 3 and v.chunks[-1].shape == (len(v.states[-1]), 3, 7) and v.chunks[-1].any()
 
 
