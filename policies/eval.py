@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from tyro.conf import Positional
+from tyro.conf import Positional, arg
 
 from ocbench_data.cli.command import command
 from ocbench_data.errors import UsageError, require_within
@@ -18,7 +18,7 @@ MAX_VIDEOS = 100
 class Config:
     """Evaluate trained policies on start states that no dataset has. Several runs are compared on the same starts."""
 
-    runs: Positional[tuple[str, ...]]
+    runs: Positional[Annotated[tuple[str, ...], arg(metavar="RUN", help_behavior_hint="")]]
     """Each is a run's folder, its policy.safetensors, or a Hub model repo. The others are compared with the first."""
     episodes: int = 500
     """How many episodes each run plays, on each task."""

@@ -14,7 +14,7 @@ QUERIES_PER_STEP_LIMIT = 8
 class OracleError(Observer):
     """Compares some of the predicted chunks with the oracle's, as in the paper's Figure 13.
 
-    The oracle, which is the scripted demonstrator, continues the gripper's motion along a spline with no randomness.
+    The oracle, which is the scripted demonstrator, continues the gripper's motion along a spline, with `variety=0`.
 
     Args:
         agent: Its `action_mse` measures the difference.
