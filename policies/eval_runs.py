@@ -125,7 +125,7 @@ def _play(job: Job, config: "Config", folder: Path | None) -> Evaluation:
     if folder:
         own = folder / job.subfolder
         first = [own / f"episode-{index}.mp4" for index in range(config.videos)]
-        videos = VideoSelection(first, config.failure_videos, lambda index: own / f"failure-{index}.mp4")
+        videos = VideoSelection(first, config.failure_videos, own)
     with _environments(job, config) as env:
         evaluation = evaluate_episodes(
             job.policy,

@@ -411,11 +411,11 @@ def test_only_failures_are_filmed_as_failures(drawn, tmp_path):
             return np.zeros((len(state), 3, 7))
         return oracle.chunk(context.simulator_state()) * (context.env_index == 0).numpy()[:, None, None]
 
-    videos = VideoSelection([Path("first.mp4")], 1, lambda index: Path(f"{index}.mp4"))
+    videos = VideoSelection([Path("first.mp4")], failures=1)
     result = evaluate_episodes(Agent(succeed_in_the_first, LITE, context=True), 3, backend="mujoco", videos=videos)
     assert result.episodes["subgoals_reached"].tolist() == [2, 0, 0]
     lengths = {name: len(qpos) for name, qpos in drawn.items()}
-    assert lengths == {"first.mp4": result.episodes["length"][0] + 1, "1.mp4": 201}
+    assert lengths == {"first.mp4": result.episodes["length"][0] + 1, "failure-1.mp4": 201}
 
 
 def test_ocb_eval_overwrites_nothing_unasked(drawn):

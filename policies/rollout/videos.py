@@ -1,6 +1,10 @@
-"""Videos of the episodes of an evaluation. States are noted while it plays, and only the chosen ones are drawn."""
+"""Videos of the episodes of an evaluation.
 
-from collections.abc import Callable, Iterable
+Whether an episode fails is known only at its end, and rendering is slow. So simulator states are recorded while a batch
+plays, and afterwards only the chosen episodes are rendered.
+"""
+
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -19,16 +23,14 @@ class VideoSelection:
     Args:
         first: A path for each of the first few episodes, whatever their outcomes.
         failures: How many of the episodes that do not succeed to film, taken in order.
-        failure_path: Gives the path of such a video from the episode's index.
+        failure_folder: Where those go, as `failure-INDEX.mp4` with the episode's index.
 
     Attributes:
         written: The paths of the videos that have been saved.
     """
 
-    def __init__(
-        self, first: Iterable[Path] = (), failures: int = 0, failure_path: Callable[[int], Path] | None = None
-    ) -> None:
-        self.first, self.failures_left, self.failure_path = list(first), failures, failure_path
+    def __init__(self, first: Iterable[Path] = (), failures: int = 0, failure_folder: Path = Path()) -> None:
+        self.first, self.failures_left, self.failure_folder = list(first), failures, failure_folder
         self.written: list[Path] = []
         for path in self.first:
             if path.suffix.lower() not in VIDEO_SUFFIXES:
@@ -36,23 +38,23 @@ class VideoSelection:
 
     def recorder(self, envs: BatchedAdapter, first_episode: int) -> "FrameRecorder | None":
         """Return the observer for a batch whose first episode has this index, or None if none of it is wanted."""
-        wanted = envs.env.num_envs if self.failures_left else len(self.first) - first_episode
-        return FrameRecorder(envs, wanted) if wanted > 0 else None
+        # Any episode may turn out to fail. Without failures to film, only those that `first` names are recorded.
+        count = envs.env.num_envs if self.failures_left else len(self.first) - first_episode
+        return FrameRecorder(envs, count) if count > 0 else None
 
     def save(self, recorder: "FrameRecorder", first_episode: int, outcomes: np.ndarray) -> None:
-        """Draw and write the wanted videos of a batch that has ended with these outcomes."""
+        """Render and write the chosen videos of a finished batch, whose episodes ended with these `Outcome` codes."""
         chosen = list(enumerate(self.first[first_episode : first_episode + len(outcomes)]))
-        if self.failure_path:
-            failed = np.flatnonzero(outcomes != Outcome.SUCCESS)[: self.failures_left]
-            chosen += [(index, self.failure_path(first_episode + index)) for index in failed.tolist()]
-            self.failures_left -= len(failed)
+        failed = np.flatnonzero(outcomes != Outcome.SUCCESS)[: self.failures_left].tolist()
+        chosen += [(index, self.failure_folder / f"failure-{first_episode + index}.mp4") for index in failed]
+        self.failures_left -= len(failed)
         for index, path in chosen:
             recorder.save(index, path, Outcome(outcomes[index]))
             self.written.append(path)
 
 
 class FrameRecorder(Observer):
-    """Notes the states of the first `count` environments, as often as a video in real time needs a frame."""
+    """Records the states of the first `count` environments, as often as a video in real time needs a frame."""
 
     def __init__(self, envs: BatchedAdapter, count: int) -> None:
         from ocbench_data.view.video import VIDEO_FPS  # the renderer loads only if a video is asked for
@@ -63,15 +65,15 @@ class FrameRecorder(Observer):
         self.frames: list[tuple[np.ndarray, dict[str, np.ndarray]]] = []
 
     def on_reset(self) -> None:
-        self._note(np.arange(self.count))
+        self._record(np.arange(self.count))
 
     def on_step(self, stepped: np.ndarray, rewards: np.ndarray) -> None:
         self.step += 1
         if self.step % self.steps_per_frame == 0:
-            self._note(stepped[stepped < self.count])
+            self._record(stepped[stepped < self.count])  # `stepped` holds indices of environments
 
     def save(self, index: int, path: Path, outcome: Outcome) -> None:
-        """Write the video of one environment's finished episode: the three cameras side by side."""
+        """Write the video of one environment's finished episode: the three cameras, with the outcome at the end."""
         from ocbench_data.view.video import write_states_video
 
         frames = [
@@ -85,7 +87,7 @@ class FrameRecorder(Observer):
         states = {key: np.concatenate([frame[key] for frame in frames]) for key in frames[0]}
         write_states_video(path, self.envs.env.task, states, ending=outcome.name.lower())
 
-    def _note(self, indices: np.ndarray) -> None:
+    def _record(self, indices: np.ndarray) -> None:
         if len(indices):
             self.frames.append((indices, self._states(indices)))
 
