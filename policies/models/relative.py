@@ -14,7 +14,7 @@ class RelativeFeatures(nn.Module):
     """Gives each object's offset from the gripper along the world's axes, twice.
 
     One copy is in the observation's units. The other is squashed by tanh, so that the last centimetres before a grasp
-    span most of its range. The objects are the landmarks that the task's family declares, apart from mere places.
+    span most of its range. The task's family declares where its objects are, as the `landmarks` of its labels.
 
     Args:
         task: The task's id.

@@ -1,4 +1,7 @@
-"""The labels of the chamber family. Its subtasks carry a block, press a button, or slide the drawer or the window."""
+"""The labels of the chamber family. Its subtasks carry a block, press a button, or slide the drawer or the window.
+
+A segment is a stored row that describes one subtask. Its target is x, y and z in the world frame [m], and a yaw [rad].
+"""
 
 from ocbench_data.families.block.labels import block_landmarks, block_names, cube_subtask
 from ocbench_data.families.chamber.landmarks import BLOCK_PLACES, furniture_landmarks
@@ -10,21 +13,26 @@ SLIDERS = ("drawer", "window")
 BUTTON_VERBS = ("Lock", "Unlock")
 """What a press does, by the state that it puts the button in."""
 HEIGHT_IN_DRAWER = 0.076
-"""The height of the centre of a block that lies in the drawer [m]. No other target is at this height."""
+"""The height of the centre of a block that lies in the drawer [m], as the demonstrator aims at it. No other target is
+at this height. It is repeated from `scene.py`, which this module may not import because that loads the simulator."""
+NO_YAW = 0.0
+"""The yaw of a button's or a handle's target, which the segments do not record."""
 
 
 def _aims_into_drawer(segment: Segment) -> bool:
+    """Return whether a block's target is inside the drawer."""
     return abs(segment["target.block_pos"][2] - HEIGHT_IN_DRAWER) < 1e-3
 
 
 def _button_subtask() -> SubtaskLabels:
-    sentences = tuple(f"{verb} the {slider}." for slider in SLIDERS for verb in BUTTON_VERBS)
+    """Return the labels for pressing a button. The target is the top of the button."""
+    by_button = [[f"{verb} the {slider}." for verb in BUTTON_VERBS] for slider in SLIDERS]
     return SubtaskLabels(
         name="button",
         object=lambda segment: f"button_{int(segment['target.button'])}",
-        target=lambda segment: (*segment["target.button_top_pos"], 0.0),
-        sentence=lambda segment, _: sentences[int(2 * segment["target.button"] + segment["target.button_state"])],
-        sentences=sentences,
+        target=lambda segment: (*segment["target.button_top_pos"], NO_YAW),
+        sentence=lambda segment, _: by_button[int(segment["target.button"])][int(segment["target.button_state"])],
+        sentences=tuple(sentence for sentences in by_button for sentence in sentences),
     )
 
 
@@ -34,7 +42,7 @@ def _slider_subtask(slider: str) -> SubtaskLabels:
     return SubtaskLabels(
         name=slider,
         object=lambda _: slider,
-        target=lambda segment: (*segment[f"target.{slider}_handle_pos"], 0.0),
+        target=lambda segment: (*segment[f"target.{slider}_handle_pos"], NO_YAW),
         sentence=lambda segment, _: shutting if segment[f"target.{slider}_pos"] == 0 else opening,
         sentences=(opening, shutting),
     )

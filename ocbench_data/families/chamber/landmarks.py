@@ -2,6 +2,7 @@
 
 The observation gives the origins of the cabinet and of the window's frame, how far each has slid, and whether the room
 is mirrored. In a mirrored room both pieces are turned by half a turn. Lengths are in metres.
+The figures repeat those of `scene.py`, which loads the simulator and so may not be imported here.
 """
 
 import math

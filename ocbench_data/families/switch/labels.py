@@ -47,7 +47,7 @@ def labels(task: Task) -> TaskLabels:
     press = SubtaskLabels(
         name="button",
         object=lambda segment: f"button_{int(segment['target.button'])}",
-        target=lambda segment: (*segment["target.button_top_pos"], 0.0),
+        target=lambda segment: (*segment["target.button_top_pos"], 0.0),  # a press has no yaw
         sentence=lambda segment, _: sentences[int(segment["target.button"])],
         sentences=sentences,
     )

@@ -41,7 +41,7 @@ class GraspModel(nn.Module):
     """Classifies the grasp that the gripper is heading for, or that it is carrying the object.
 
     Args:
-        kinds: The number of kinds of landmark.
+        kinds: The number of kinds of object in the task, such as blocks and buttons.
         width: The width of the classifier.
     """
 

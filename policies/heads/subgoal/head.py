@@ -1,4 +1,8 @@
-"""The subgoal policy's head: it chains the four models, sums their losses, and gives the trainer its settings."""
+"""The subgoal policy's head: it chains the four models, sums their losses, and gives the trainer its settings.
+
+The selector chooses an object and a target pose. The grasp model says where to take hold of it, the motion model gives
+the next waypoint, and the controller gives the joint actions. The package's docstring has the overview.
+"""
 
 import math
 from collections.abc import Mapping
@@ -52,7 +56,7 @@ class Head(nn.Module):
     """Chooses a subgoal from the state, and returns the actions that lead towards it.
 
     Args:
-        task: The task, whose family must declare landmarks.
+        task: The task, whose family must declare its objects and places as landmarks.
         chunk_length: The number of consecutive actions to predict.
         width: The width of the networks.
         depth: The depth of the two residual ones, in the selector and in the motion model.
@@ -98,7 +102,8 @@ class Head(nn.Module):
 
     def subgoal(self, state: Tensor) -> tuple[list[str], Tensor]:
         """Return what the policy is trying to do in (batch, state size) states: objects' names and target poses."""
-        chosen, target = self.selector.choose(*self.scene(state), Gripper.observed_in(state))
+        poses, statuses = self.scene(state)
+        chosen, target = self.selector.choose(poses, statuses, Gripper.observed_in(state))
         return [self.scene.names[index] for index in chosen.tolist()], target.detach()
 
     def act(self, state: Tensor) -> Tensor:

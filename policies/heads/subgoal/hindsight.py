@@ -1,8 +1,10 @@
-"""Finds out, for each stored segment, when and where the demonstrator really grasped the object and let it go.
+"""Finds out when and where, in each segment (one subtask), the demonstrator really grasped its object and let go.
 
 A segment's labels give only the object and the intended target, and they stay the same while the demonstrator lets go
 and retreats to a random pose. Trained on them as they are, a policy would linger over finished work. So each segment
 is cut into *reaching*, *carrying* and *leaving*, by looking back at what the object and the jaws did.
+
+A *landmark* is an object of the scene, or a place at which one can be put. A *pose* is x, y, z [m] and a yaw [rad].
 """
 
 from dataclasses import dataclass

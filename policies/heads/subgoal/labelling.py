@@ -1,8 +1,11 @@
 """Computes the labels on which the subgoal policy's models train, for every usable step of a dataset.
 
-The selector learns from every segment that was not a mistake. The motor models learn from every segment that
-succeeded, since a mistake may be executed well. So failed episodes are used too. Once a segment's object has been let
-go, its remaining steps take the labels of the next segment.
+A *segment* is the part of an episode that one subtask took. The *selector*, which chooses an object and its target,
+learns from every segment that was not a mistake. The three *motor models*, which move the gripper, learn from every
+segment that succeeded, since a mistake may be executed well. So failed episodes are used too. Once a segment's object
+has been let go, its remaining steps take the labels of the next segment.
+
+A *landmark* is an object of the scene, or a place at which one can be put. A *pose* is x, y, z [m] and a yaw [rad].
 """
 
 import numpy as np
@@ -11,7 +14,7 @@ from torch import Tensor
 
 from ocbench_data.data.windows import STATE, Batch
 from ocbench_data.tasks.observation import OBJECTS
-from ocbench_policies.heads.subgoal.geometry import YAW_LEVER, compose, difference, horizontal, in_frame
+from ocbench_policies.heads.subgoal.geometry import compose, difference, horizontal, in_frame
 from ocbench_policies.heads.subgoal.hindsight import Segment, Steps, find_phases
 from ocbench_policies.heads.subgoal.motion import clearance
 from ocbench_policies.heads.subgoal.selector import choices_of
@@ -32,6 +35,8 @@ LOOKAHEAD = 0.2
 """A waypoint is at least this far ahead in time [s]."""
 MIN_PROGRESS, LONGEST_PAUSE = 0.02, 1.5
 """It is also this far away [m], or this much later still [s]. Skipping pauses keeps the policy from stalling."""
+CLOSURE_LEVER = 0.1
+"""The distance that shutting the jaws fully counts as [m]."""
 ARRIVED, SETTLING_TIME = 0.007, 1.2
 """The gripper has arrived when it is this near its goal [m], within this time of the end of a phase [s]."""
 
@@ -54,8 +59,8 @@ class Labeller:
         observed = (self.poses, self.statuses, gripper.pose[:, :3], gripper.closure)
         poses, statuses, position, closure = (tensor.numpy() for tensor in observed)
         self.phases = [find_phases(segment, Steps(poses, statuses, position, closure, fps)) for segment in segments]
-        # These have a row for each segment.
         both = list(zip(segments, self.phases, strict=True))
+        # These have a row for each segment. One without phases keeps its intended target, and its grasp is never used.
         self.landmark = torch.tensor([segment.landmark for segment in segments])
         self.reached_target = torch.from_numpy(np.stack([(phases or segment).target for segment, phases in both]))
         self.grasp_step = torch.tensor([phases.grasp if phases else segment.start for segment, phases in both])
@@ -66,7 +71,7 @@ class Labeller:
         They hold the landmarks' `poses` and `statuses`, the `robot`'s entries of the state, the demonstrator's
         `choice`, and the `target` pose to which it brought the object.
         """
-        spans = []
+        spans: list[tuple[int, ...]] = []
         for index, (segment, phases) in enumerate(zip(self.segments, self.phases, strict=True)):
             done = phases.leave if phases else segment.stop
             if not segment.is_mistake:
@@ -154,9 +159,8 @@ class Labeller:
         position, closure = self.gripper.pose[:, :3], self.gripper.closure
         ahead = (step + round(LOOKAHEAD * self.fps)).minimum(phase_end)
         for _ in range(round(LONGEST_PAUSE * self.fps)):
-            progress = (position[ahead] - position[step]).norm(dim=1) + YAW_LEVER * (
-                closure[ahead] - closure[step]
-            ).abs()
+            travel, closing = position[ahead] - position[step], closure[ahead] - closure[step]
+            progress = travel.norm(dim=1) + CLOSURE_LEVER * closing.abs()
             ahead = (ahead + (progress < MIN_PROGRESS)).minimum(phase_end)
         return ahead
 

@@ -54,7 +54,7 @@ class MotionModel(nn.Module):
     """Predicts the waypoint that a demonstrator would head for next, and whether it would have the jaws shut.
 
     Args:
-        kinds: The number of kinds of landmark.
+        kinds: The number of kinds of object in the task, such as blocks and buttons.
         width: The width of the network.
         depth: Its depth.
     """

@@ -1,7 +1,8 @@
 """The subgoal policy's training samples, cut from the segments of a stored dataset and held in memory.
 
-A sample pairs two unrelated steps: one for the selector and one for the motor models. `labelling.py` chooses the steps
-and computes their labels.
+A *segment* is the part of an episode that one subtask took. The policy has a *selector*, which chooses an object and
+its target, and three *motor models*, which move the gripper there. They learn from different steps, so a sample pairs
+two unrelated ones. `labelling.py` chooses the steps and describes each label.
 """
 
 from collections.abc import Generator
@@ -28,9 +29,16 @@ COPIES_IN_MEMORY = 6
 class SubgoalSamples:
     """Serves batches for the subgoal policy, as `ChunkDataset` does for other heads.
 
+    A batch holds the motor step's `observation.state`, (batch, state size), and `action`, (batch, chunk length, 7), and
+    a tensor for each name in `SELECTOR_COLUMNS` and `MOTOR_COLUMNS`.
+
     Args:
         demos: Episodes of a benchmark task, with a state at every step and with segments.
         chunk_length: The number of consecutive actions in a sample.
+
+    Attributes:
+        tables: All rows of the selector, and all rows of the motor models, each by column.
+        sizes: The number of rows in each table.
     """
 
     def __init__(self, demos: Demonstrations, chunk_length: int) -> None:
@@ -53,7 +61,7 @@ class SubgoalSamples:
 
     def gather(self, samples: Tensor) -> Batch:
         """Return the samples with these indices. The shorter of the two tables repeats its rows."""
-        batch = {}
+        batch: Batch = {}
         for table, size in zip(self.tables, self.sizes, strict=True):
             rows = samples * size // len(self)
             batch |= {name: column.index_select(0, rows) for name, column in table.items()}
@@ -63,7 +71,7 @@ class SubgoalSamples:
         self, batch_size: int, device: str | torch.device = "cpu", *, seed: int = 0, start: int = 0
     ) -> Generator[Batch, None, None]:
         """Yield this rank's endless shuffled batches, after skipping the first `start` of them."""
-        order = SampleOrder.for_batches(batch_size, seed, start, None, None)
+        order = SampleOrder.for_batches(batch_size, seed, start, rank=None, world_size=None)  # this process's own
         require_batch_fits(batch_size, sum(column[0].nbytes for table in self.tables for column in table.values()))
         passes = ((self.gather, epoch.slots) for epoch in order.epochs(len(self)))
         return in_batches(passes, batch_size, torch.device(device))
@@ -76,7 +84,10 @@ class SubgoalSamples:
 def _require_usable(demos: Demonstrations) -> None:
     """Refuse a dataset that has no state at every step, or that is too large to label in memory."""
     if STATE not in demos.features or demos.features[STATE].interval != 1:
-        raise DatasetError(f"--policy subgoal needs the state at every step, which {demos.root} lacks: use ocb-gen's")
+        raise DatasetError(
+            f"--policy subgoal needs the state at every step, which {demos.root} lacks: "
+            "generate data with ocb-gen, or choose another --policy"
+        )
     needed = COPIES_IN_MEMORY * demos.features[STATE].row_bytes * int(demos.lengths.sum())
     if needed > usable_memory():
         raise DatasetError(
@@ -86,7 +97,13 @@ def _require_usable(demos: Demonstrations) -> None:
 
 
 def _read_segments(demos: Demonstrations, scene: Scene, *, all_succeed: bool) -> list[Segment]:
-    """Return a dataset's segments in order. A task that is scored by its return marks none as a success."""
+    """Return a dataset's segments in order.
+
+    Args:
+        demos: The dataset.
+        scene: The task's *landmarks*: its objects, and the places at which they can be put.
+        all_succeed: Count every segment as a success. Bowling needs this, since it has a score and never succeeds.
+    """
     rows = demos.table("segments").to_dict("records")
     if not rows:
         raise DatasetError(

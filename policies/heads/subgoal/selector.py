@@ -1,7 +1,9 @@
 """The high level of the subgoal policy: it chooses an object, and the pose to bring that object to.
 
-A *choice* is a pair of landmarks, an object and one of its declared destinations, such as (red block, blue block). The
-selector scores every choice with one shared network, and learns for each where the target lies from the destination.
+A *landmark* is an object of the scene, or a place at which one can be put. A *choice* is a pair of landmarks: an object
+and one of its declared destinations, such as (red block, blue block). The selector scores every choice with one shared
+network, and learns for each where the target lies from the destination. A *pose* is x, y, z [m] and a yaw [rad], and a
+*status* holds a landmark's discrete properties, such as a button's colour.
 
 It is kept from seeing two things. With the gripper's motion it would only read the demonstrator's intention off the
 arm. With absolute positions it would memorise the few thousand scenes that it trains on.
@@ -81,7 +83,9 @@ class Selector(nn.Module):
             "destinations": [pair[1] for pair in choices],
             "sources": [symmetry.sources for symmetry in symmetries],
             "signs": [symmetry.signs for symmetry in symmetries],
-            "images": [[choices.index(tuple(map(s.sources.index, pair))) for pair in choices] for s in symmetries],
+            "images": [
+                [choices.index((order.index(i), order.index(j))) for i, j in choices] for order, _ in symmetries
+            ],
         }
         for name, values in tables.items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
