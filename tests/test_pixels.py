@@ -15,9 +15,13 @@ from ocbench_data import BatchedEnv, ChunkDataset, DatasetError, get_task, load_
 from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.images import add_images
 from ocbench_data.store import arrays
+from ocbench_data.store.episode_writer import EpisodeWriter
 from ocbench_data.store.manifest import IMAGE_KEYS, Manifest
+from ocbench_data.store.schema import TaskInfo
 from ocbench_data.view.cameras import Cameras
+from ocbench_data.view.plots import plot_dataset
 from ocbench_data.view.scene import build_visual_model
+from ocbench_data.view.video import episode_frames
 
 SMALL = ImageConfig(resolution=32)
 
@@ -160,3 +164,17 @@ def test_interrupted_drawing_keeps_its_shards_and_a_visual_dataset_is_never_serv
     assert all(served[key].equal(expected[key]) for key in IMAGE_KEYS)
     row = int(served["episode_index"].argmin())
     assert served[IMAGE_KEYS[0]][row].equal(indexed[int(served["frame_index"][row]) // 3][IMAGE_KEYS[0]])
+
+
+def test_data_from_another_robot_is_shown_from_its_own_cameras_and_cannot_be_drawn(tmp_path):
+    shapes = {"observation.images.top": (6, 20, 40, 3), "observation.images.hand": (6, 10, 10, 3)}
+    images = {key: np.full(shape, level, np.uint8) for level, (key, shape) in enumerate(shapes.items(), 100)}
+    with EpisodeWriter(tmp_path / "data", TaskInfo("push", "Push it.", fps=10)) as writer:
+        writer.add_episode({"action": np.linspace(0, 1, 12, dtype=np.float32).reshape(6, 2), **images})
+    demos = load_dataset(tmp_path / "data")
+    frames = list(episode_frames(demos, 0, resolution=30))
+    assert len(frames) == 6 and sorted(frames[0][0, :, 0].tolist()) == [100] * 60 + [101] * 30
+    plot_dataset(demos, tmp_path / "plots.png")
+    assert np.asarray(Image.open(tmp_path / "plots.png")).std() > 10
+    with pytest.raises(DatasetError, match="no states of our simulator"):
+        add_images(tmp_path / "data", SMALL)

@@ -8,10 +8,12 @@ import warp as wp
 from ocbench_data.sim.bitsets import CAPACITY, contains
 
 START_STREAM, DEMONSTRATOR_STREAM, NEXT_EPISODE_STREAM = 1, 2, 3
-"""An episode's seed has independent streams: for its start state, for its demonstrator, and for the next seed."""
+"""An episode's seed has three independent streams. One draws its start state, and one its demonstrator's choices. The
+third gives the seed of the episode that follows it in an environment that resets itself."""
 FLOAT_BITS = 24
 """The random bits in a draw, which is as many as a float32 holds."""
 SPARE_BITS, FLOAT_VALUES = 64 - FLOAT_BITS, float(2**FLOAT_BITS)
+"""A 64-bit hash is shifted right by the first and divided by the second, giving a float from 0 to just under 1."""
 
 Permutation = wp.types.vector(4, wp.int32)
 """An ordering of up to four things."""
@@ -65,6 +67,7 @@ def random_sign(rng: Rng) -> float:
     return wp.where(bernoulli(rng, 0.5), 1.0, -1.0)
 
 
+# Rounding in float32 can make `uniform` return `count` itself, which the `min` excludes.
 @wp.func
 def randint(rng: Rng, count: int) -> int:
     """Draw an integer uniformly from 0 to `count - 1`."""
@@ -77,6 +80,7 @@ def uniform_in_box(rng: Rng, low: wp.vec3, high: wp.vec3) -> wp.vec3:
     return wp.vec3(uniform(rng, low[0], high[0]), uniform(rng, low[1], high[1]), uniform(rng, low[2], high[2]))
 
 
+# This is the "inside-out" Fisher-Yates shuffle: each integer takes a random place, whose holder moves to the end.
 @wp.func
 def random_permutation(rng: Rng, count: int) -> Permutation:
     """Draw an order of the integers below `count`, which is at most 4. Later entries hold their own index."""

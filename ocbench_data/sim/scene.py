@@ -14,7 +14,12 @@ Joint = mujoco.mjtJoint
 COLLISION_GROUP = 3
 """The geom group of every shape that collides. Cameras do not draw this group."""
 STIFF_SOLREF, STIFF_SOLIMP = (0.005, 1), (0.95, 0.99, 0.001, 0.5, 2)
-"""MuJoCo's solver parameters for constraints that should hardly give, such as the gripper's linkage."""
+"""MuJoCo's solver parameters for constraints that should hardly give, such as the gripper's linkage.
+
+`solref` is the time constant [s] and damping ratio with which a violation is corrected. `solimp` is the constraint's
+strength, from 0 to 1, at no violation and at a violation of its third entry [m or rad], then the midpoint and power of
+the curve between the two.
+"""
 TABLE_HALF_WIDTH = 1.6
 """Half the side of the table as it is drawn [m]. It collides as an endless plane at z = 0."""
 ARENA_BYTES = 2**21
@@ -22,7 +27,11 @@ ARENA_BYTES = 2**21
 
 
 class Layer(enum.IntFlag):
-    """Classes of collision shapes. Two shapes collide if either lists, among those it hits, a layer of the other."""
+    """Classes of collision shapes.
+
+    Each shape belongs to some layers, and names the layers that it `hits`. Two shapes collide if one of them hits a
+    layer that the other belongs to.
+    """
 
     NONE = 0
     ARM = enum.auto()
@@ -32,7 +41,7 @@ class Layer(enum.IntFlag):
     LOOSE = enum.auto()
     """Free bodies: blocks, disks, the ball and the pins."""
     FOOT = enum.auto()
-    """Shapes that only the table hits."""
+    """Shapes that collide with the table and nothing else, such as the housing of the arm's elbow."""
     ROBOT = ARM | GRIPPER
 
 
@@ -44,11 +53,12 @@ def empty_scene(timestep: float) -> mujoco.MjSpec:
     spec.memory = ARENA_BYTES
     option = spec.option
     option.timestep = timestep
+    # This integrator treats stiff servos and contacts implicitly, which allows a longer step than the benchmark's 2 ms.
     option.integrator = mujoco.mjtIntegrator.mjINT_DISCRETE
     option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
-    option.impratio = 10
-    option.tolerance = 1e-5
-    size = (TABLE_HALF_WIDTH, TABLE_HALF_WIDTH, 0.1)
+    option.impratio = 10  # as in the benchmark: friction is stiffer than the normal force, so grasps do not creep
+    option.tolerance = 1e-5  # the solver's, as on the benchmark's GPU back end
+    size = (TABLE_HALF_WIDTH, TABLE_HALF_WIDTH, 0.1)  # a plane's third size only spaces MuJoCo's drawn grid
     add_shape(spec.worldbody, Geom.mjGEOM_PLANE, size, hits=Layer.ROBOT | Layer.LOOSE | Layer.FOOT)
     return spec
 
