@@ -113,6 +113,16 @@ def test_mixed_precision_does_not_round_the_state():
     assert (inputs[0][0] != inputs[0][1]).all()
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((10, 6), torch.float32), ((32, 32), torch.bfloat16)])
+def test_tiny_images_are_kept_from_mixed_precision_so_that_their_gradients_are_finite(shape, dtype):
+    encoder = tiny(**VISUAL).encoder
+    inputs = inputs_of(encoder.network.layer4)
+    with torch.autocast("cpu", torch.bfloat16):
+        features = encoder(torch.randint(256, (4, 1, *shape, 3), dtype=torch.uint8))
+    features.square().mean().backward()
+    assert inputs[0].dtype == dtype and all(weight.grad.isfinite().all() for weight in encoder.parameters())
+
+
 def inputs_of(module):
     """A list to which each input of the module is appended."""
     inputs = []

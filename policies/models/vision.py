@@ -1,5 +1,7 @@
 """The visual encoder: one image network from the timm library, shared by all cameras."""
 
+import contextlib
+
 import timm
 import torch
 import torch.nn.functional as F
@@ -8,6 +10,10 @@ from torch import Tensor, nn
 from torchvision.ops import roi_align
 
 from ocbench_data.errors import UsageError
+
+MIN_MIXED_PRECISION_SIZE = 32
+"""Images with a shorter side than this are encoded in float32 [pixels]. Their feature maps can shrink to one pixel
+before the last strided convolution, whose bf16 gradient on a CPU is then garbage."""
 
 
 def random_crop(images: Tensor, margin: int) -> Tensor:
@@ -47,5 +53,7 @@ class VisualEncoder(nn.Module):
         x = rearrange(images, "b v h w c -> (b v) c h w").float() / (255 / (1 - self.black)) + self.black
         if self.training and self.crop:
             x = random_crop(x, self.shift)
-        x = self.network(x.contiguous(memory_format=torch.channels_last))
+        is_tiny = min(x.shape[-2:]) < MIN_MIXED_PRECISION_SIZE
+        with torch.autocast(x.device.type, enabled=False) if is_tiny else contextlib.nullcontext():
+            x = self.network(x.contiguous(memory_format=torch.channels_last))
         return rearrange(x.float(), "(b v) f -> b (v f)", b=len(images))
