@@ -1,7 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-TASK := block-lite-single-task1
 
 .PHONY: install demo test lint docs
 
@@ -13,9 +12,8 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 demo: install
-	$(BIN)/ocb-gen --task $(TASK) --episodes 4000
-	$(BIN)/ocb-train --task $(TASK) --preset small --policy l1 --steps 15000 --out runs/demo
-	$(BIN)/ocb-eval runs/demo
+	$(BIN)/ocb-train --task block-lite-quadruple-task1 --policy subgoal --out runs/demo
+	$(BIN)/ocb-eval runs/demo --episodes 50 --videos 1 --out videos/demo --overwrite
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
