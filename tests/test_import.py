@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,6 +95,13 @@ def test_a_validation_shard_is_known_however_it_is_named(name, tmp_path):
         write_shard(file, seed=1)
     (tmp_path / "in/._s.npz").write_text("what macOS leaves on a shared disk")
     assert import_into(tmp_path / "data", tmp_path / "in") == [3, 3]
+
+
+def test_a_shard_is_known_as_validation_from_inside_its_folder(tmp_path, monkeypatch):
+    (tmp_path / "val/below").mkdir(parents=True)
+    for folder, path in (("val", "0.npz"), ("val/below", "../0.npz")):
+        monkeypatch.chdir(tmp_path / folder)
+        assert shards.split_of(Path(path)) == "val"
 
 
 def test_a_folder_is_imported_in_the_order_of_its_numbers_and_later_shards_are_added(tmp_path):

@@ -105,6 +105,15 @@ def test_an_import_can_be_mixed_described_mirrored_and_exported_again(toy, block
     assert np.abs(again.read(CAMERAS[0], 0, 4).astype(int) - toy.read(CAMERAS[0], 0, 4)).mean() < 3
 
 
+def test_a_policy_trains_on_an_import_without_evaluation(source, tmp_path):
+    from ocbench_policies import load_policy, train
+
+    imported(source, tmp_path / "data", images=False)
+    flags = f"--data {tmp_path}/data --out {tmp_path}/run --policy l1 --steps 4 --batch-size 8 --width 16 --depth 2"
+    train.main(flags.split())
+    assert load_policy(tmp_path / "run").act(torch.zeros(1, 6)).shape == (1, 8, 3)
+
+
 def test_without_images_the_videos_need_not_exist(source, tmp_path):
     shutil.rmtree(source / "videos")
     with pytest.raises(DatasetError, match=r"file-000\.mp4 is missing: .*--no-images"):

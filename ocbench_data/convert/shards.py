@@ -3,6 +3,9 @@
 Shards can be imported all at once or a few at a time. The manifest lists each one under `sources`, with the checksums
 of its arrays, before its episodes are copied. That list lets a later import skip the shards that are already there,
 refuse changed ones, and finish one that was interrupted.
+
+The manifest is the dataset's index file. Its `recipe` says how the episodes were made, and its `parts` are the groups
+of files that hold them, each with consecutive episodes of one split.
 """
 
 import itertools
@@ -53,7 +56,8 @@ def split_of(path: Path) -> str:
     """Return `val` for a shard that has a validation word in its name or as the name of its folder, else `train`."""
     spaced_camel_case = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.name)
     words = re.findall(r"[a-z]+", spaced_camel_case.lower())
-    return "val" if VALIDATION_WORDS & {*words, path.parent.name.lower()} else "train"
+    folder_names = (path.parent.name, path.parent.resolve().name)  # the second names `.` and `..`, and follows links
+    return "val" if VALIDATION_WORDS & {*words, *map(str.lower, folder_names)} else "train"
 
 
 def import_shards(paths: Sequence[Path], root: Path, task: TaskInfo, entry_names: EntryNames) -> None:
@@ -68,7 +72,8 @@ def import_shards(paths: Sequence[Path], root: Path, task: TaskInfo, entry_names
     shards, features = _check_shards(find_shards(paths), task, entry_names)
     blank = Manifest(task, RECIPE, features, {}, visual=IMAGE_KEYS[0] in features)
     _merged_sources(root, blank, shards)  # to refuse a conflict before anything is written
-    Writer(root, blank, dict.fromkeys(SPLITS, 0))  # creates the dataset if it is new
+    Writer(root, blank, dict.fromkeys(SPLITS, 0))  # opening a writer creates the dataset, with no episodes
+    # The "import" lock keeps out other imports throughout. The plain one guards the manifest while it is edited.
     with dataset_lock(root, "import"):
         with dataset_lock(root):
             manifest = Manifest.load(root)
@@ -93,7 +98,8 @@ def _check_shards(
             shard.check_content()
             features = features or shard.features
             if shard.features != features:
-                raise ValueError(f"its arrays differ from those of {paths[0]}")
+                # `open_shard` turns this into an error that names the shard.
+                raise ValueError(f"the names, types or shapes of its arrays differ from those of {paths[0]}")
         if shard.unknown_arrays:
             warnings.warn(f"the shards' {', '.join(shard.unknown_arrays)} will not be imported", stacklevel=1)
         shards[path] = {
@@ -113,6 +119,7 @@ def _merged_sources(root: Path, blank: Manifest, shards: dict[Path, Source]) -> 
     stored = Manifest.load(root) if (root / MANIFEST).exists() else blank
     if stored.recipe != RECIPE:
         raise DatasetError(f"{root} holds a dataset that takes no more shards: choose another --out")
+    # The dataset may have more arrays than the shards, such as images drawn later. `Writer` refuses another task.
     if stored.task.name == blank.task.name and not blank.features.items() <= stored.features.items():
         raise DatasetError(f"{root} has other arrays than these shards: choose another --out")
     sources = list(stored.sources)
@@ -129,6 +136,7 @@ def _merged_sources(root: Path, blank: Manifest, shards: dict[Path, Source]) -> 
                 warnings.warn(f"{path} repeats {same['name']}, so it is skipped", stacklevel=1)
             continue
         for old in sources:
+            # A corrected shard either repeats some of an old one's data, or has its name when the old is not given.
             shares_an_array = any(old["checksums"][key] == new["checksums"][key] for key in ("actions", "observations"))
             replaces_the_file = old["name"] == new["name"] and old["checksums"] not in given_checksums
             if shares_an_array or replaces_the_file:
@@ -139,6 +147,7 @@ def _merged_sources(root: Path, blank: Manifest, shards: dict[Path, Source]) -> 
         sources.append(new)
     if not any(source["split"] == "train" and source["episodes"] for source in sources):
         raise DatasetError("there are no training episodes in these shards: name one that is not a validation shard")
+    # Episodes are copied in the order of the sources, so one that is listed and not yet copied must be given again.
     episodes_so_far = dict.fromkeys(SPLITS, 0)
     for source in sources:
         split = source["split"]

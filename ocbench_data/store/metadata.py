@@ -1,6 +1,8 @@
 """Writes the files inside a dataset that other tools read: LeRobot's metadata, and the card for the Hub.
 
-All of them derive from the manifest and the parts, so they can be written again at any time.
+All of them derive from the manifest, which is the dataset's index file, and from the parts, which are the groups of
+files that hold its episodes. So they can be written again at any time. LeRobot's metadata describes the mirror: the
+optional Parquet copy of the steps, with a file for each part, that `export.py` writes.
 """
 
 import json
@@ -49,7 +51,8 @@ def write_metadata(root: Path, manifest: Manifest, repo: str | None = None) -> N
         repo: The Hub repo that the card's examples load the dataset from. Default: they load a folder.
     """
     readers = step_readers(root, manifest)
-    sentences = readers["train"].sentences
+    sentences = readers["train"].sentences  # the text of each of the dataset's tasks
+    # A sketch summarises one part's values. Merging them gives the statistics without reading the steps.
     sketches = (Sketch.from_table(read_table(root, part, "sketches")) for part in manifest.parts_of("train"))
     files = {
         lerobot.TASKS: lerobot.tasks_bytes(sentences),
@@ -73,14 +76,15 @@ def write_metadata(root: Path, manifest: Manifest, repo: str | None = None) -> N
 def _episodes_table(manifest: Manifest, splits: list[lerobot.StepReader]) -> pa.Table:
     """Return LeRobot's table with a row per episode, with each one's `success` added if the dataset has outcomes.
 
-    Statistics take a pass over every step, so they are added only once there is a mirror for LeRobot to read.
+    Each episode's statistics (mean, extremes and so on) take a pass over every step, so they are added only once there
+    is a mirror for LeRobot to read.
     """
     lengths = np.concatenate([split.reader.lengths for split in splits])
     parts = manifest.ordered_parts
     data_files = np.repeat(np.arange(len(parts)), [part.episodes for part in parts])
     columns = lerobot.episode_index_columns(lengths, data_files)
-    columns |= lerobot.file_columns("meta/episodes", np.zeros_like(lengths))
-    if manifest.has_outcomes:
+    columns |= lerobot.file_columns("meta/episodes", np.zeros_like(lengths))  # this table is a single file, 0
+    if manifest.has_outcomes:  # then every split has them
         columns["success"] = np.concatenate([split.success for split in splits if split.success is not None])
     if not manifest.mirror:
         tasks = [[split.sentences[task]] for split in splits for task in split.episode_tasks]
