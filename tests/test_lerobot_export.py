@@ -11,10 +11,12 @@ from helpers import FIXTURES, LITE, refusal, run, write_numbered
 
 from ocbench_data import BatchedEnv, DatasetError, UsageError, load_dataset
 from ocbench_data.cli import export as export_command
-from ocbench_data.convert.lerobot import export as exporting
-from ocbench_data.convert.lerobot.export import ExportOptions, export_lerobot
+from ocbench_data.convert.lerobot import export_plan
+from ocbench_data.convert.lerobot.converter import ImportOptions
+from ocbench_data.convert.lerobot.export import export_lerobot
 from ocbench_data.convert.lerobot.export_files import FileWriter
-from ocbench_data.convert.lerobot.importer import ImportOptions, import_lerobot
+from ocbench_data.convert.lerobot.export_plan import ExportOptions
+from ocbench_data.convert.lerobot.importer import import_lerobot
 from ocbench_data.convert.lerobot.language import language_column, subtask_segments, timeline
 from ocbench_data.convert.lerobot.source import LeRobotSource
 from ocbench_data.data.labels import segment_sentences
@@ -53,7 +55,7 @@ def assert_right_episode_statistics(root, keys):
 
 @pytest.fixture
 def small_groups(monkeypatch):
-    monkeypatch.setattr(exporting, "STATE_GROUP_STEPS", (12, 12))
+    monkeypatch.setattr(export_plan, "STATE_GROUP_STEPS", (12, 12))
 
 
 @pytest.fixture

@@ -13,8 +13,10 @@ from hub_stand_in import Repo
 
 from ocbench_data import ChunkDataset, DatasetError, MixedChunks, UsageError, load_dataset
 from ocbench_data.cli import import_, info
-from ocbench_data.convert.lerobot.export import ExportOptions, export_lerobot
-from ocbench_data.convert.lerobot.importer import ImportOptions, import_lerobot
+from ocbench_data.convert.lerobot.converter import ImportOptions
+from ocbench_data.convert.lerobot.export import export_lerobot
+from ocbench_data.convert.lerobot.export_plan import ExportOptions
+from ocbench_data.convert.lerobot.importer import import_lerobot
 from ocbench_data.convert.lerobot.source import LeRobotSource
 from ocbench_data.store.export import export
 from ocbench_data.store.manifest import Manifest
@@ -109,8 +111,8 @@ def test_a_policy_trains_on_an_import_without_evaluation(source, tmp_path):
     from ocbench_policies import load_policy, train
 
     imported(source, tmp_path / "data", images=False)
-    flags = f"--data {tmp_path}/data --out {tmp_path}/run --policy l1 --steps 4 --batch-size 8 --width 16 --depth 2"
-    train.main(flags.split())
+    flags = "--policy l1 --steps 4 --batch-size 8 --width 16 --depth 2 --no-compile"
+    train.main(["--data", str(tmp_path / "data"), "--out", str(tmp_path / "run"), *flags.split()])
     assert load_policy(tmp_path / "run").act(torch.zeros(1, 6)).shape == (1, 8, 3)
 
 
@@ -175,6 +177,7 @@ def set_column(name, row):
         (set_column("action", [0.0, 1.0]), r"file-000\.parquet \(the rows of action do not have the shape \[3\]"),
         (set_column("action", [0.0, None, 1.0]), "action has missing values"),
         (set_column("action", [0.0, np.nan, 1.0]), r"action is NaN or infinite in episode 0 of .*file-000\.parquet"),
+        (set_column("counter", 1.5), r"cannot read .*file-000\.parquet .*truncated"),
         (set_column("task_index", 3), "task_index that is not among the 3 tasks"),
         (set_column("observation.wrist", {"bytes": b"no image", "path": None}), f"cannot read .*{FIRST_DATA_FILE}"),
     ],

@@ -60,6 +60,7 @@ def ask_lerobot(python: Path, function: str, **arguments: Any) -> Any:
 
 
 def _run(words: list[Any], given: str = "") -> str:
+    """Run a command with `given` as its input and return its output. A failure raises, with the end of its log."""
     done = subprocess.run(words, input=given, capture_output=True, text=True, env=os.environ | ONE_THREAD)
     if done.returncode:
         raise UsageError(f"{' '.join(map(str, words))} failed:\n{done.stderr[-3000:]}")
@@ -148,6 +149,7 @@ def check_editing(python: Path) -> Iterator[Result]:
 
 
 def _has_right_statistics(root: Path) -> bool:
+    """Return whether `stats.json` covers every observation and action, and matches those in the data files."""
     stats, info = (json.loads((root / f"meta/{name}.json").read_text()) for name in ("stats", "info"))
     steps = pq.read_table(root / "data")
     for key in [key for key in info["features"] if key.startswith(("observation.", "action"))]:

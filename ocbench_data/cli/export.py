@@ -8,8 +8,9 @@ from tyro.conf import Positional
 
 from ocbench_data.cli.command import command
 from ocbench_data.convert.lerobot.card import evaluation_flags
-from ocbench_data.convert.lerobot.export import ExportOptions, export_lerobot
+from ocbench_data.convert.lerobot.export import export_lerobot
 from ocbench_data.convert.lerobot.export_files import FRAMES_AT_ONCE, Draw
+from ocbench_data.convert.lerobot.export_plan import ExportOptions
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.store.export import export
 from ocbench_data.store.manifest import Manifest

@@ -80,7 +80,8 @@ def _import_shards(config: Config) -> Path:
 
 def _import_lerobot(config: Config) -> Path:
     """Import a LeRobot dataset from a folder or the Hub. Return our dataset's folder."""
-    from ocbench_data.convert.lerobot.importer import ImportOptions, import_lerobot
+    from ocbench_data.convert.lerobot.converter import ImportOptions
+    from ocbench_data.convert.lerobot.importer import import_lerobot
     from ocbench_data.convert.lerobot.source import LeRobotSource
     from ocbench_data.data.demonstrations import names_a_repo
     from ocbench_data.store.lerobot_format import INFO

@@ -1,4 +1,4 @@
-"""Items per CPU-second on block-double-task1: whole conversion commands, and both loaders on the same episodes.
+"""Items per CPU-second on block-single-task1: whole conversion commands, and both loaders on the same episodes.
 
 The larger inputs repeat the smaller ones' episodes. Images are 224 pixels wide, from three cameras, and LeRobot reads
 them from our H.264 export. A sample has a chunk of 25 actions. Neither loader has worker processes.
@@ -56,7 +56,7 @@ def loaders(config: Config, imported: Path, kind: str, batch_size: int) -> Itera
 
 def run(config: Config, scratch: Path) -> Iterator[Row]:
     small, large = scratch / "small", scratch / "large"
-    ocb_gen(small, "block-double-task1", 20)
+    ocb_gen(small, "block-single-task1", 20)
     merge_datasets([small] * 50, large)
     for dataset in (small, large):
         yield from conversions(dataset, "states with sentences")

@@ -75,7 +75,8 @@ def _numbers(key: str, column: pa.ChunkedArray, feature: Mapping[str, Any]) -> n
         raise ValueError(f"its column {key} has missing values")
     if is_ragged or len(values) != len(column) * math.prod(shape):
         raise ValueError(f"the rows of {key} do not have the shape {list(shape)} that meta/info.json gives")
-    return values.to_numpy(zero_copy_only=False).astype(feature["dtype"], copy=False).reshape(len(column), *shape)
+    values = values.cast(pa.from_numpy_dtype(np.dtype(feature["dtype"])))  # refuses to cut a fraction off
+    return values.to_numpy(zero_copy_only=False).reshape(len(column), *shape)
 
 
 def require_valid(steps: EpisodeSteps, tasks: int) -> None:
