@@ -17,7 +17,7 @@ def handling(handler: Callable[[int, FrameType | None], None], *numbers: int) ->
     previous = {
         number: signal.signal(number, handler)
         for number in numbers
-        if in_main_thread and signal.getsignal(number) not in (signal.SIG_IGN, None)
+        if in_main_thread and signal.getsignal(number) not in (signal.SIG_IGN, None)  # None: a C library's handler
     }
     try:
         yield
@@ -33,6 +33,9 @@ def deferred_interrupts() -> Iterator[threading.Event]:
     Either signal sets the event, which the block should poll. When the block ends, the signal takes the effect that
     it would have had, and if the program survives that, KeyboardInterrupt is raised. A second Ctrl-C stops at once.
     A second SIGTERM does not, because a scheduler and torchrun may each send one.
+
+    If the block raises an exception, that takes the signal's place. Delivering the signal as well would end the program
+    with no word of the error, which may be that its work could not be saved.
     """
     stop, received = threading.Event(), []
 

@@ -24,7 +24,10 @@ LABELS = (*(field.name for field in fields(EpisodeLabels)), "success")
 """The entries of an episode that are not columns of the user's own."""
 RESERVED_NAMES = {*LABELS, *tables.OUTCOMES.names, *tables.ORIGINS.names, "frame_index", "final", "zarr.json"}
 ENDING_FLAGS = ("next.done", "next.truncated")
+ENDINGS = {code.name.lower(): code for code in Outcome if code > Outcome.RUNNING}
 MAX_NAME_LENGTH = 100
+KNOB = Feature("float32", [])
+"""How an episode's pace and mistake probability are stored."""
 
 
 @dataclass
@@ -109,7 +112,7 @@ def converted(name: str, array: np.ndarray, dtype: str) -> np.ndarray:
                 f"{name!r} holds {dtype}, as it did in the first episode, and these {array.dtype} values do not fit "
                 "that: convert them, or write a dataset whose first episode has the wider type"
             )
-    if result.dtype.kind == "f" and not np.isfinite(result).all():
+    if result.dtype.kind == "f" and not (np.isfinite(result).all() if result.ndim else math.isfinite(result)):
         where = f" in row {np.argwhere(~np.isfinite(result))[0, 0]}" if result.ndim else ""
         raise UsageError(f"{name!r} is NaN or infinite{where}: replace such values, or leave the episode out")
     return result
@@ -195,12 +198,11 @@ def outcome_of(given: GivenEpisode, task: TaskInfo) -> Outcome | None:
     """Return how an episode ended: as its labels say, or else as a simulated task's rewards show, or else None."""
     if "outcome" in given.labels:
         outcome = _plain(given.labels["outcome"])
-        endings = {code.name.lower(): code for code in Outcome if code > Outcome.RUNNING}
         if outcome == tables.UNKNOWN_OUTCOME:
             return None
-        if outcome not in (*endings, *endings.values()):
-            raise UsageError(f"'outcome' must be one of {', '.join(endings)}, or its Outcome: got {outcome!r}")
-        return endings[outcome] if isinstance(outcome, str) else Outcome(outcome)
+        if outcome not in (*ENDINGS, *ENDINGS.values()):
+            raise UsageError(f"'outcome' must be one of {', '.join(ENDINGS)}, or its Outcome: got {outcome!r}")
+        return ENDINGS[outcome] if isinstance(outcome, str) else Outcome(outcome)
 
     done, truncated = (np.any(given.arrays[key][-1:]) if key in given.arrays else None for key in ENDING_FLAGS)
     is_at_limit = not task.scored_by_return and given.length >= (task.step_limit or math.inf)
@@ -267,7 +269,7 @@ def _checked_labels(given: GivenEpisode, manifest: Manifest) -> EpisodeLabels:
         numbers[name] = require_integer(name, given.labels[name])
         require_within(name, numbers[name], 0, 2**63 - 1)
     for name in given.labels.keys() & {"pace", "mistake_probability"}:
-        numbers[name] = _checked_row(name, as_array(name, given.labels[name]), Feature("float32", [])).item()
+        numbers[name] = _checked_row(name, as_array(name, given.labels[name]), KNOB).item()
     return EpisodeLabels(outcome=outcome, segments=_checked_segments(given, manifest), **numbers)
 
 
@@ -296,12 +298,12 @@ def _checked_segments(given: GivenEpisode, manifest: Manifest) -> list[dict[str,
     segments, end = _plain_segments(given), 0
     if not segments:
         return []
-    schema = tables.segment_schema(manifest.targets)
+    types = tables.segment_types(manifest.targets)
     for segment in segments:
         if missing := {"start", "stop", "subtask"} - segment.keys():
             raise UsageError(f"a segment lacks {min(missing)!r}: give each a start, a stop and a subtask")
-        if unknown := segment.keys() - set(schema.names):
-            raise UsageError(f"a segment has {unknown.pop()!r}: this dataset's have only {', '.join(schema.names[2:])}")
+        if unknown := segment.keys() - types.keys():
+            raise UsageError(f"a segment has {unknown.pop()!r}: this dataset's have only {', '.join(list(types)[2:])}")
         start, stop = (require_integer(f"a segment's {name}", segment[name]) for name in ("start", "stop"))
         if not end <= start <= stop <= given.length:
             raise UsageError(
@@ -314,7 +316,7 @@ def _checked_segments(given: GivenEpisode, manifest: Manifest) -> list[dict[str,
             segment.setdefault("return", float(given.arrays["next.reward"][start:stop].sum()))
     for name in {name for segment in segments for name in segment} - {"start", "stop"}:
         try:
-            pa.array([segment.get(name) for segment in segments], schema.field(name).type)
+            pa.array([segment.get(name) for segment in segments], types[name])
         except (ValueError, TypeError, OverflowError):
-            raise UsageError(f"a segment's {name!r} must be of type {schema.field(name).type}") from None
+            raise UsageError(f"a segment's {name!r} must be of type {types[name]}") from None
     return segments

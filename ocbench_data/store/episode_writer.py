@@ -137,7 +137,8 @@ class EpisodeWriter:
         if self._recipe is None:
             require_editable(self.root, stored)
         elif changes := list(differences(stored.recipe, self._recipe)):
-            raise DatasetError(f"{self.root} holds another dataset ({changes[0]}): choose another folder as the output")
+            difference = "it has been written to or edited" if stored.is_written else changes[0]
+            raise DatasetError(f"{self.root} holds another dataset ({difference}): choose another folder as the output")
         else:
             check_sizes(self.root, stored.part_files)
         for key, feature in self._declared.items():

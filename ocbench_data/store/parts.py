@@ -113,7 +113,9 @@ class PartWriter:
             row["episode_index"] += self.first_episode
         found = {
             "outcomes": pa.Table.from_pylist(self._episode_rows, tables.OUTCOMES),
-            "segments": pa.Table.from_pylist(self._segment_rows, tables.segment_schema(self.manifest.targets)),
+            "segments": pa.Table.from_pylist(
+                self._segment_rows, pa.schema(tables.segment_types(self.manifest.targets))
+            ),
             "sketches": statistics.merge(self._sketches).to_table(),
         }
         if "origin.episode" in self._episode_rows[0]:

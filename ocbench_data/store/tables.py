@@ -38,9 +38,9 @@ SEGMENT_COLUMNS = {
 TARGET_TYPES = {"int": pa.int64(), "float": pa.float32(), "list": pa.list_(pa.float32())}
 
 
-def segment_schema(targets: Mapping[str, str]) -> pa.Schema:
+def segment_types(targets: Mapping[str, str]) -> dict[str, pa.DataType]:
     """Return the columns of the table that has a row per segment, given a manifest's `targets`."""
-    return pa.schema(SEGMENT_COLUMNS | {name: TARGET_TYPES[kind] for name, kind in targets.items()})
+    return SEGMENT_COLUMNS | {name: TARGET_TYPES[kind] for name, kind in targets.items()}
 
 
 def episode_column(name: str, dtype: str, values: Sequence[object]) -> pa.Table:

@@ -108,7 +108,7 @@ def run(config: Config, scratch: Path) -> Iterator[Row]:
     yield Row("bytes a step", size / steps)
 
     before = stored_bytes(small)
-    with host_clock(Cameras, "__init__", "draw") as seconds:
+    with host_clock(Cameras, "__init__", "sense") as seconds:
         images = add_images(small, ImageConfig(), device="cpu", workers=1)
     yield Row("images of 224 x 224", images / sum(seconds))
     yield Row("bytes an image", (stored_bytes(small) - before) / images)
