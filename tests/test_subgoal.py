@@ -111,7 +111,7 @@ def test_a_segment_is_cut_at_the_grasp_that_worked_and_at_the_release():
     aim = np.array([0.31, 0, 0, 0])
     segment = Segment(start=0, stop=13, episode_stop=14, landmark=0, target=aim, is_mistake=False, succeeded=True)
     phases = find_phases(segment, steps)
-    assert phases[:4] == (4, 6, 10, 12) and phases.target[0] == 0.3
+    assert phases[:5] == (4, 5, 6, 10, 12) and phases.target[0] == 0.3
     assert find_phases(replace(segment, stop=9, episode_stop=9), steps).target[0] == 0.31  # it ended in mid-air
     assert find_phases(replace(segment, succeeded=False), steps) is None
 

@@ -45,7 +45,7 @@ DEFAULTS = {
 BASE_SECONDS, SECONDS_PER_CHOICE = 4000, 400
 """The default dataset lasts the first, plus the second for each subgoal that the selector can choose [s]."""
 RANDOM_JAWS_PROBABILITY = 0.15
-"""How often training shows a random closure and touch where the jaws should be open."""
+"""How often training shows a random closure and touch, where they should make no difference."""
 SATURATED_JAWS = 1.3
 """Those random values are uniform up to this and then clipped to 1, which is their commonest value when squeezing."""
 REQUIRED = {"history": 1, "features": "handcrafted", "blind": False, "action_space": "joint_delta"}
@@ -124,8 +124,7 @@ class Head(nn.Module):
         """Return the sum of the models' losses on a batch of `SubgoalSamples`. They share no weights."""
         poses, statuses, robot, choice, target = (labels[name] for name in SELECTOR_COLUMNS)
         kind, carrying, shut = labels["kind"], labels["carrying"], labels["shut"]
-        should_be_open = ~shut & ~carrying
-        gripper = _with_random_jaws(Gripper.observed_in(state), should_be_open)
+        gripper = _with_random_jaws(Gripper.observed_in(state), ~carrying & (~shut | labels["is_fixture"]))
         situation = Situation(labels["error"], carrying, kind, labels["clearance"])
         return (
             self.selector.loss(poses, statuses, Gripper.observed_in(robot), choice, target)
@@ -136,12 +135,14 @@ class Head(nn.Module):
         )
 
 
-def _with_random_jaws(gripper: Gripper, should_be_open: Tensor) -> Gripper:
-    """Return a gripper whose jaws are random in some of the rows in which they should be open.
+def _with_random_jaws(gripper: Gripper, eligible: Tensor) -> Gripper:
+    """Return a gripper whose jaws are random in some of the eligible rows.
 
-    Demonstrations seldom show jaws that have closed on nothing or on the wrong thing. This teaches to open them again.
+    Otherwise the models would learn to keep the jaws as they are, and stall. Demonstrations seldom show jaws that have
+    closed on nothing and must open again, or that are still open above a button and must shut. Rows in which an object
+    is grasped or carried are not eligible, since there the jaws do tell what to do.
     """
-    is_random = should_be_open & (torch.rand_like(gripper.closure) < RANDOM_JAWS_PROBABILITY)
+    is_random = eligible & (torch.rand_like(gripper.closure) < RANDOM_JAWS_PROBABILITY)
     closure, touch = (
         (SATURATED_JAWS * torch.rand_like(real)).clamp(max=1).where(is_random, real)
         for real in (gripper.closure, gripper.touch)

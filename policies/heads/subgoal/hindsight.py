@@ -63,6 +63,8 @@ class Phases(NamedTuple):
 
     reach: int
     """The start of the attempt to grasp that worked. Earlier attempts are left out."""
+    close: int
+    """The last step of that attempt at which the jaws were still open."""
     grasp: int
     """The first step of carrying, or the one at which a button has been pressed."""
     leave: int
@@ -100,11 +102,12 @@ def find_phases(segment: Segment, steps: Steps) -> Phases | None:
         return None
 
     reach = _after_last(np.diff(closure[:grasp]) * steps.fps < -OPENING_SPEED)
+    close = reach + _after_last(closure[reach:grasp] < closure[reach:grasp].min() + LOOSENED) - 1
     after = gripper[leave:]
     is_clear = (after[:, 2] > CLEAR_HEIGHT) & (np.linalg.norm(after - after[:1], axis=1) > CLEAR_DISTANCE)
     clear = leave + _first(is_clear)
     leave, clear = (min(start + step, segment.stop) for step in (leave, clear))
-    return Phases(start + reach, start + grasp, leave, clear, target)
+    return Phases(start + reach, start + close, start + grasp, leave, clear, target)
 
 
 def _first(mask: np.ndarray) -> int:

@@ -15,14 +15,14 @@ from torch import Tensor
 from ocbench_data.data.windows import STATE, Batch
 from ocbench_data.tasks.observation import OBJECTS
 from ocbench_policies.heads.subgoal.geometry import compose, difference, horizontal, in_frame
-from ocbench_policies.heads.subgoal.hindsight import Segment, Steps, find_phases
+from ocbench_policies.heads.subgoal.hindsight import Phases, Segment, Steps, find_phases
 from ocbench_policies.heads.subgoal.motion import clearance
 from ocbench_policies.heads.subgoal.selector import choices_of
 from ocbench_policies.models.scene import Gripper, Scene
 
 SELECTOR_COLUMNS = ("selector.poses", "selector.statuses", "selector.robot", "selector.choice", "selector.target")
 MOTOR_COLUMNS = (
-    *("kind", "pose", "grasp", "carrying", "error", "clearance"),
+    *("kind", "is_fixture", "pose", "grasp", "carrying", "error", "clearance"),
     *("waypoint.move", "waypoint.tilt", "shut", "closure_command", "actual_move"),
 )
 """The labels in a batch, beside the motor step's state and action chunk. `Labeller` describes them."""
@@ -60,10 +60,10 @@ class Labeller:
         poses, statuses, position, closure = (tensor.numpy() for tensor in observed)
         self.phases = [find_phases(segment, Steps(poses, statuses, position, closure, fps)) for segment in segments]
         both = list(zip(segments, self.phases, strict=True))
-        # These have a row for each segment. One without phases keeps its intended target, and its grasp is never used.
+        # These have a row for each segment. One without phases keeps its intended target.
         self.landmark = torch.tensor([segment.landmark for segment in segments])
         self.reached_target = torch.from_numpy(np.stack([(phases or segment).target for segment, phases in both]))
-        self.grasp_step = torch.tensor([phases.grasp if phases else segment.start for segment, phases in both])
+        self.grasp_step = torch.tensor([self._grasp_step(segment, phases) for segment, phases in both])
 
     def selector_table(self) -> Batch:
         """Return the selector's rows.
@@ -88,7 +88,8 @@ class Labeller:
 
         Beside the state and the action chunk, they hold:
 
-        - the object's `kind` and `pose`, and the `grasp` that was made or will be, in the object's frame;
+        - the object's `kind` and `pose`, and whether it `is_fixture`, as a button is;
+        - the `grasp` that was made or will be, in the object's frame;
         - whether the gripper is `carrying` it, the `error` that is left, and the `clearance`, as `motion.py` has them;
         - the `waypoint.move` to the next waypoint and the `waypoint.tilt` there;
         - whether the jaws should be `shut`, and the `closure_command` that was given;
@@ -115,6 +116,7 @@ class Labeller:
             STATE: self.states[step],
             "action": self.actions[(step[:, None] + torch.arange(chunk_length)).minimum(stops[:, None] - 1)],
             "kind": self.scene.kind[landmark],
+            "is_fixture": self.scene.is_fixture[landmark],
             "pose": pose,
             "grasp": grasp,
             "carrying": carrying,
@@ -126,6 +128,15 @@ class Labeller:
             "closure_command": closure_command,
             "actual_move": torch.cat([difference(later.pose, gripper.pose), later.tilt - gripper.tilt], 1),
         }
+
+    def _grasp_step(self, segment: Segment, phases: Phases | None) -> int:
+        """Return the step at which the gripper has the pose to aim for. It is never used if there are no phases.
+
+        Closing jaws pull a loose object to the gripper. A handle pulls the gripper instead, off the pose it aimed for.
+        """
+        if not phases:
+            return segment.start
+        return phases.close if self.scene.is_handle[segment.landmark] else phases.grasp
 
     def _has_successor(self, index: int) -> bool:
         """Return whether another segment of the same episode follows a segment."""
