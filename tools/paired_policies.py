@@ -22,7 +22,7 @@ from torch import Tensor
 
 from ocbench_data import BatchedEnv, Outcome, get_task
 from ocbench_data.errors import UsageError
-from ocbench_data.generate.seeds import episode_seed
+from ocbench_data.seeds import episode_seed
 from ocbench_data.tasks.observation import OBJECTS, PROPRIOCEPTION
 from ocbench_data.tasks.registry import Task
 from ocbench_policies import Agent, load_policy
