@@ -185,15 +185,19 @@ def test_an_online_run_resumes_exactly_and_its_checkpoint_acts_as_it_did(name, b
     assert loaded.act(batch["observation.state"], noise).equal(agent.policy.act(batch["observation.state"], noise))
 
 
-def test_dagger_keeps_the_oracles_answers_at_the_policys_own_new_states(blocks, tmp_path, monkeypatch):
+def test_dagger_keeps_the_oracles_answers_and_executes_the_share_that_is_asked(blocks, tmp_path, monkeypatch):
     rollouts, played = collect.rollouts, []
-    monkeypatch.setattr(collect, "rollouts", lambda *a, **k: played.extend(rollouts(*a, **k)) or played[-1:])
-    options = {"online_every": 1, "online_episodes": 1, "steps": 2, "action_space": "end_effector_pose"}
-    train(tiny(blocks, tmp_path, algorithm="dagger", chunk_length=25, **options))
-    buffer = load_file(tmp_path / "trainer.safetensors")
-    assert len({episode["seed"] for episode in played}) == 2 and buffer["replay/action"].shape[1:] == (25, 8)
-    for key, column in (("observation.state", "observation.state"), ("action", "oracle.action")):
-        assert buffer[f"replay/{key}"].equal(torch.cat([episode[column][::25] for episode in played]))
+    monkeypatch.setattr(collect, "rollouts", lambda *a, **k: played.extend(rollouts(*a, **k)) or played[-2:])
+    options = {"algorithm": "dagger", "online_episodes": 2, "steps": 1, "action_space": "end_effector_pose"}
+    train(tiny(blocks, tmp_path / "oracle", oracle_share=1, **options))
+    assert [episode["outcome"] for episode in played] == ["success"] * 2
+    train(tiny(blocks, tmp_path / "policy", oracle_share=0, **options))
+    assert "success" not in [episode["outcome"] for episode in played[2:]]
+
+    # The two runs start from the same states, so their first labels are the same, whoever acts.
+    led, alone = (load_file(tmp_path / name / "trainer.safetensors") for name in ("oracle", "policy"))
+    assert alone["replay/action"].shape[1:] == (3, 8) and alone["replay/action"][0].equal(led["replay/action"][0])
+    assert alone["replay/observation.state"].equal(torch.cat([each["observation.state"][::3] for each in played[2:]]))
 
 
 def test_a_finished_offline_run_can_be_fine_tuned_online(blocks, tmp_path):

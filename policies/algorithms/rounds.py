@@ -1,7 +1,7 @@
 """Playing a round of episodes with the policy that is being trained, and cutting samples from them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -27,21 +27,18 @@ class Round:
     backend: str
     """The physics engine."""
 
-    def play(
-        self, model: "Policy | Agent", sample_options: dict[str, Any], oracle: Literal[False, "chunks"] = False
-    ) -> Batch:
+    def play(self, model: "Policy | Agent", sample_options: dict[str, Any]) -> Batch:
         """Play the episodes, and return all their samples as one batch on the CPU, failures included.
 
         Args:
             model: What chooses the actions.
             sample_options: Arguments of `ChunkDataset`, which cuts the samples.
-            oracle: With "chunks", each step at which the model predicted a chunk gets the column `oracle.action`.
         """
         # Loading a checkpoint imports its algorithm, and should not wait for the simulator.
         from ocbench_data import ChunkDataset
         from ocbench_data.data.episodes import EpisodeList
         from ocbench_policies.rollout.collect import rollouts
 
-        episodes = rollouts(model, self.count, seed=self.seed, first=self.first, oracle=oracle, backend=self.backend)
+        episodes = rollouts(model, self.count, seed=self.seed, first=self.first, backend=self.backend)
         samples = ChunkDataset(EpisodeList(list(episodes), self.task), success=None, **sample_options)
         return samples.gather(torch.arange(len(samples)))

@@ -56,6 +56,7 @@ LIMITS: dict[str, tuple[float, float]] = {
     "distillation_weight": (0, math.inf),
     "initial_temperature": (1e-12, math.inf),
     "good_share": (0.001, 1),
+    "oracle_share": (0, 1),
     "online_from": (0, math.inf),
     "online_every": (1, math.inf),
     "online_episodes": (1, 10**6),
@@ -145,6 +146,8 @@ class TrainConfig:
     """dsrl: the first weight of the entropy bonus, which is then learned. Default: the preset's."""
     good_share: float | None = None
     """advantage: the share of each batch that is labelled as good. Default: 0.3."""
+    oracle_share: float | None = None
+    """dagger: the share of the chunks in its own episodes that the oracle executes. Default: 0.5."""
 
     online_from: int | None = None
     """From this gradient step on, the policy's own episodes fill half of each batch. Default: never for an RL agent,

@@ -23,6 +23,7 @@ ALGORITHMS_BY_FIELD = {
     "distillation_weight": ("fql",),
     "initial_temperature": ("dsrl",),
     "good_share": ("advantage",),
+    "oracle_share": ("dagger",),
 }
 """The fields of a config that only some algorithms use, each with those algorithms."""
 

@@ -58,10 +58,10 @@ def algorithm_values(preset: Preset, task: Task, algorithm: str) -> dict[str, An
     }
     return {
         "cloning": {},
-        "dagger": online,
+        "dagger": online | {"oracle_share": 0.5},
         "ifql": rl | {"expectile": 0.5, "candidates": 32, "clone_successes_only": False},
         "fql": rl | {"distillation_weight": 10.0},
-        "dsrl": rl | {"initial_temperature": 1.0},
+        "dsrl": rl | {"initial_temperature": 1.0 if is_paper else 0.001},
         "advantage": rl | {"expectile": 0.5, "good_share": 0.3},
     }[algorithm]
 
@@ -102,4 +102,6 @@ def _small(task: Task | ForeignTask, policy: str, algorithm: str) -> dict[str, A
         "eval_every": 20_000,
         "eval_episodes": 100,
     }
+    if algorithm in RL_CLASSES:  # a step takes several times the work of cloning
+        values |= {"steps": 20_000, "eval_every": 10_000, "width": 128, "depth": 2, "learning_rate": 5e-3}
     return values
