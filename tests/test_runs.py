@@ -210,6 +210,20 @@ def test_an_unfinished_run_of_any_format_ends_where_it_would_have(stored, defaul
     assert evaluated_steps(folder) == [2, 4, 6] and list(data.parent.iterdir()) == [data]
 
 
+FORMAT_3_RUN = {"algorithm": "ifql", "online_from": 1, "online_episodes": 1, "buffer_size": 8, "candidates": 2}
+FORMAT_3_RUN |= {"task": LITE, "width": 8, "batch_size": 8, "steps": 6, "eval_every": 2, "bf16": False}
+
+
+def test_an_unfinished_online_run_of_format_3_ends_where_it_would_have(tmp_path):
+    folder = shutil.copytree(FIXTURES / "run-v3", tmp_path / "run")
+    assert load_policy(folder).act(torch.zeros(1, 28)).shape == (1, 3, 7)
+    train(tiny(FIXTURES / "dataset-v1", folder, **FORMAT_3_RUN))
+    torch.testing.assert_close(
+        load_file(folder / "policy.safetensors"), load_file(FIXTURES / "run-v3-finished.safetensors"), rtol=0, atol=1e-4
+    )
+    assert evaluated_steps(folder) == [2, 4, 6]
+
+
 def test_a_folder_in_use_is_refused_before_it_is_read(blocks, tmp_path):
     def intrude():
         with pytest.raises(UsageError, match="another process is training"):
