@@ -1,9 +1,14 @@
-"""Advantage conditioning: a flow learns the data's chunks given a label for "good", and acts with that label set.
+"""Advantage conditioning: imitate the data's action chunks given a label for "good", and then act with that label.
 
 - V(s) fits an expectile of the target network's Q(s, a), and Q(s, a) fits the n-step reward plus the discounted V(s').
 - A sample's advantage is its n-step reward plus the discounted V(s'), minus V(s).
 - The samples with the highest advantages in their batch get the label 1, and the others 0.
+
+The flow is a generative model of chunks (`heads/flow.py`). A critic outputs logits of shape (members, batch, bins) for
+a histogram of returns, and its `value` is that histogram's mean, averaged over the members (`models/critics.py`).
 """
+
+from math import prod
 
 import torch
 from torch import Tensor, nn
@@ -39,7 +44,7 @@ class LabelledFlow(nn.Module):
         return torch.cat([features, torch.where(is_good[:, None], self.embeddings[1], self.embeddings[0])], dim=1)
 
     def act(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
-        """Return one clipped sample with the label 1. By default the (batch, noise_size) noise is drawn."""
+        """Return a chunk for the label 1, clipped to [-1, 1]. By default the (batch, noise_size) noise is drawn."""
         is_good = features.new_ones(len(features), dtype=torch.bool)
         return clip_chunk(self.flow.act(self.with_label(features, is_good), noise))
 
@@ -51,7 +56,7 @@ class AdvantageConditioning(ReinforcementLearning):
         policy: A policy whose head is a `LabelledFlow`.
         target_rate: How fast the target Q networks follow the live ones.
         expectile: Which expectile of Q the value V fits. At 0.5, V is the value of the demonstrator.
-        good_share: The share of each rank's batch that gets the label 1.
+        good_share: The share of a batch that gets the label 1. With several GPUs, each labels its own part.
     """
 
     actor = LabelledFlow
@@ -62,7 +67,7 @@ class AdvantageConditioning(ReinforcementLearning):
         actor, size = policy.head, (policy.architecture.width, policy.architecture.depth)
         self.expectile, self.good_share = expectile, good_share
         self.v = Critics(actor.feature_size, *size, members=1)
-        self.q = Critics(actor.feature_size + actor.noise_size, *size)
+        self.q = Critics(actor.feature_size + prod(actor.flow.chunk_shape), *size)
         self.target_q = frozen_copy(self.q)
 
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
@@ -75,7 +80,7 @@ class AdvantageConditioning(ReinforcementLearning):
         with torch.no_grad():
             v_target = self.target_q.value(features, chunk)
             q_target = transitions.bootstrapped_return(self.v.value(transitions.next_features))
-            advantage = q_target - expected_value(v_logits)[0]
+            advantage = q_target - expected_value(v_logits).mean(0)
             good_count = max(1, round(self.good_share * len(advantage)))
             is_good = advantage >= advantage.topk(good_count).values[-1]
         return {

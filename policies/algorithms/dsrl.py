@@ -5,6 +5,9 @@
 - A second pair of critics, of state and noise, fits the Q of the chunk that random noise decodes to.
 - The latent actor maximises those critics plus its entropy, as in soft actor-critic. The entropy's weight, called the
   temperature, is learned so that the entropy approaches a goal.
+
+The flow is a generative model of chunks (`heads/flow.py`). A critic outputs logits of shape (members, batch, bins) for
+a histogram of returns, and its `value` is that histogram's mean, averaged over the members (`models/critics.py`).
 """
 
 import math
@@ -65,7 +68,7 @@ class SteeredFlow(nn.Module):
         return NOISE_LIMIT * sample.tanh(), (log_density - log_tanh_slope).sum(1)
 
     def decode(self, features: Tensor, noise: Tensor) -> Tensor:
-        """Return the clipped chunk to which (batch, latent_size) noise flows."""
+        """Return the chunk to which (batch, latent_size) noise flows, clipped to [-1, 1]."""
         return clip_chunk(self.target_flow.act(features, noise))
 
     def act(self, features: Tensor, draw: Tensor | None = None) -> Tensor:
@@ -102,9 +105,10 @@ class DSRL(ReinforcementLearning):
         super().__init__(policy, target_rate)
         actor, size = policy.head, (policy.architecture.width, policy.architecture.depth)
         self.flow = frozen_copy(actor.target_flow).requires_grad_(True)
-        self.q = Critics(actor.feature_size + actor.latent_size, *size)
+        inputs = actor.feature_size + actor.latent_size  # the noise has as many entries as a chunk
+        self.q = Critics(inputs, *size)
         self.target_q = frozen_copy(self.q)
-        self.noise_q = Critics(actor.feature_size + actor.latent_size, *size)
+        self.noise_q = Critics(inputs, *size)
         self.temperature = Temperature(initial_temperature)
 
     def collect(self, episodes: Round, sample_options: dict[str, Any]) -> Batch:

@@ -3,6 +3,9 @@
 - The flow learns the data's chunks by flow matching.
 - Q(s, a) fits the n-step reward plus the discounted target Q of the one-step policy's chunk at s'.
 - The one-step policy minimises its squared distance from what the flow makes of the same noise, minus its Q.
+
+The flow is a generative model of chunks (`heads/flow.py`). A critic outputs logits of shape (members, batch, bins) for
+a histogram of returns, and its `value` is that histogram's mean, averaged over the members (`models/critics.py`).
 """
 
 from math import prod
@@ -39,7 +42,7 @@ class OneStepActor(nn.Module):
         return self.network(torch.cat([features, noise], dim=1)).unflatten(1, self.chunk_shape)
 
     def act(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
-        """Return the clipped chunk. By default the noise is drawn."""
+        """Return the chunk, clipped to [-1, 1]. By default the noise is drawn."""
         if noise is None:
             noise = torch.randn(len(features), self.noise_size, device=features.device)
         return clip_chunk(self(features, noise))
@@ -62,7 +65,7 @@ class FQL(ReinforcementLearning):
         actor, size = policy.head, (policy.architecture.width, policy.architecture.depth)
         self.distillation_weight = distillation_weight
         self.flow = flow.Head(actor.feature_size, actor.chunk_shape, *size)
-        self.q = Critics(actor.feature_size + actor.noise_size, *size)
+        self.q = Critics(actor.feature_size + prod(actor.chunk_shape), *size)
         self.target_q = frozen_copy(self.q)
 
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:

@@ -4,8 +4,12 @@ The critics learn by implicit Q-learning, which only ever evaluates chunks from 
 
 - V(s) fits an expectile of the target network's Q(s, a);
 - Q(s, a) fits the n-step reward plus the discounted V(s').
+
+The flow is a generative model of chunks (`heads/flow.py`). A critic outputs logits of shape (members, batch, bins) for
+a histogram of returns, and its `value` is that histogram's mean, averaged over the members (`models/critics.py`).
 """
 
+from math import prod
 from typing import Any
 
 import torch
@@ -34,7 +38,7 @@ class BestOfN(nn.Module):
         size = architecture.width, architecture.depth
         self.feature_size, self.candidates = features, architecture.head_options["candidates"]
         self.flow = flow.Head(features, (architecture.chunk_length, architecture.action_size), *size)
-        self.q = Critics(features + self.flow.noise_size, *size)
+        self.q = Critics(features + prod(self.flow.chunk_shape), *size)
         self.noise_size = self.candidates * self.flow.noise_size
 
     @classmethod
@@ -43,7 +47,7 @@ class BestOfN(nn.Module):
         return cls(architecture, features)
 
     def act(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
-        """Return each row's best chunk. The (batch, noise_size) `noise` holds that of all the row's candidates."""
+        """Return each row's best chunk, clipped to [-1, 1]. A row of `noise` holds that of all its candidates."""
         features = repeat(features, "batch f -> (batch n) f", n=self.candidates)
         chunks = clip_chunk(self.flow.act(features, None if noise is None else noise.reshape(len(features), -1)))
         values = rearrange(self.q.value(features, chunks), "(batch n) -> batch n", n=self.candidates)
