@@ -72,8 +72,8 @@ class TrainConfig:
     task: str | None = None
     """The task to learn. A visual- task trains on images. Default: the task of --data, or block-lite-single-task1."""
     data: RepeatedFlag = ()
-    """A dataset's folder, a Hub repo or ocbench/TASK. Repeat the flag to train on a mixture. Default: a dataset that is
-    generated in data/TASK."""
+    """A dataset's folder, a Hub repo or ocbench/TASK. Repeat the flag to train on a mixture.
+    Default: a dataset that is generated in data/TASK."""
     weights: tuple[float, ...] | None = None
     """For a mixture, each dataset's share of a batch, as in --weights 3 1. Default: its number of samples."""
     algorithm: AlgorithmName = "cloning"
@@ -108,8 +108,9 @@ class TrainConfig:
     control: Control | None = None
     """How predicted chunks are executed. closed-loop predicts one action at a time. Default: open-loop."""
     features: Features | None = None
-    """How the state is presented. xyz-F standardises it, then multiplies positions by F. relative adds each object's
-    offset from the gripper. Default: handcrafted, which is the state as stored. Another robot's is standardized."""
+    """How the state is presented. xyz-F standardises it, then multiplies positions by F.
+    relative adds each object's offset from the gripper.
+    Default: handcrafted, which is the state as stored. Another robot's is standardized."""
     encoder: str | None = None
     """The name of the timm model that encodes images. Default: the preset's."""
     crop: bool = True
@@ -150,8 +151,8 @@ class TrainConfig:
     """dagger: the share of the chunks in its own episodes that the oracle executes. Default: 0.5."""
 
     online_from: int | None = None
-    """From this gradient step on, the policy's own episodes fill half of each batch. Default: never for an RL agent,
-    and after a third of --steps for dagger."""
+    """From this gradient step on, the policy's own episodes fill half of each batch.
+    Default: never for an RL agent, and after a third of --steps for dagger."""
     online_every: int | None = None
     """The number of gradient steps between rounds of the policy's own episodes. Default: the preset's."""
     online_episodes: int | None = None
@@ -225,7 +226,8 @@ class TrainConfig:
         if self.algorithm == "dagger" and self.online_from is None:
             values["online_from"] = values["steps"] // 3
         names = tuple(task.name for task in tasks if isinstance(task, Task))
-        config = RunConfig(**values | {"preset": preset, "task": names[0] if names else None, "tasks": names})
+        values.update(preset=preset, task=names[0] if names else None, tasks=names)
+        config = RunConfig(**values)
         if hasattr(head, "check") and isinstance(task, Task):
             head.check(task, config)
         return config
@@ -237,7 +239,7 @@ class TrainConfig:
     def _default_folder(self, tasks: Sequence[Task | ForeignTask]) -> Path:
         """Return a folder such as `runs/TASK-flow`, `runs/TASK-ifql`, `runs/TASK-l1-dagger` or `runs/A+B-flow`."""
         if self.algorithm in RL_CLASSES:
-            method = self.algorithm
+            method: str = self.algorithm
         else:
             method = self.policy if self.algorithm == "cloning" else f"{self.policy}-{self.algorithm}"
         return Path("runs", f"{'+'.join(dict.fromkeys(task.name for task in tasks))}-{method}")

@@ -21,7 +21,7 @@ SMALLEST_RESOLUTION = 32
 
 def architecture_of(config: RunConfig, **from_data: Any) -> Architecture:
     """Return the architecture that a config asks for, given the fields that depend on the data."""
-    fields = config.values_of(FIELDS_FROM_CONFIG) | {
+    fields: dict[str, Any] = config.values_of(FIELDS_FROM_CONFIG) | {
         "head": config.policy,
         "head_options": {"candidates": config.candidates} if config.candidates else {},
         "action_size": get_action_space(config.action_space).size,

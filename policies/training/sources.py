@@ -77,7 +77,7 @@ class StreamingSource(Source):
             task=config.task, episodes=config.episodes, seed=config.seed, backend=config.backend, knobs=config.knobs
         )
         validation = replace(training, episodes=training.wanted["val"], seed=VALIDATION_SEED)
-        options = sample_options(config) | {"success": None if config.outcomes == "all" else True}
+        options: dict[str, Any] = sample_options(config) | {"success": None if config.outcomes == "all" else True}
         self.train = FreshChunks(training, refresh_every=config.refresh_every, **options)
         self.val = FreshChunks(validation, refresh_every=1, **options)
         self.state_names = self.train.state_names

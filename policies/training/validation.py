@@ -1,5 +1,6 @@
 """Measuring a policy during training: its losses on the data, and its scores in the simulator."""
 
+import contextlib
 import itertools
 import statistics
 
@@ -60,5 +61,5 @@ def _score(policy: Policy, config: RunConfig, seed: int) -> Row:
     """Evaluate a policy in the environment that the run names, or else in our simulator, on each of its tasks."""
     if not config.env:
         return evaluate(policy, config.eval_episodes, seed=seed, backend=config.backend, oracle=config.test_mse)
-    with make_environment(config.env) as env:
+    with contextlib.closing(make_environment(config.env)) as env:
         return evaluate(policy, config.eval_episodes, seed=seed, env=env)
