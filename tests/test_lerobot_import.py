@@ -100,6 +100,8 @@ def test_an_import_can_be_mixed_described_mirrored_and_exported_again(toy, block
     export(root)
     with pytest.warns(UserWarning, match="observation.depth.top will not be exported"):
         export_lerobot(root, tmp_path / "export", ExportOptions(), workers=1)
+    described = json.loads((tmp_path / "export/meta/info.json").read_text())["features"]
+    assert described["operator"]["classes"] == ["operator 0", "operator 1", "operator 2"]
     for source in (root, tmp_path / "export"):
         again = imported(source, tmp_path / f"{source.name}-again")
         for key in ("action", "observation.state", "calibration", "task_index", "next.reward"):

@@ -25,7 +25,7 @@ class Config:
     """The dataset's folder."""
     lerobot: Path | None = None
     """The folder to write a standalone LeRobot dataset to. All other flags need it. Default: write the mirror."""
-    options: ExportOptions = field(default_factory=ExportOptions)
+    content: ExportOptions = field(default_factory=ExportOptions)
     """What the LeRobot dataset holds."""
     workers: int | None = None
     """The number of processes. Default: one for each core."""
@@ -33,7 +33,7 @@ class Config:
     """Where to draw images, such as cpu or cuda:0. Default: a GPU if there is one."""
 
     def __post_init__(self) -> None:
-        if not self.lerobot and (self.options != ExportOptions() or self.workers or self.device):
+        if not self.lerobot and (self.content != ExportOptions() or self.workers or self.device):
             raise UsageError("the mirror holds the whole dataset and has no options: add --lerobot OUT")
         if self.workers is not None:
             require_within("workers", self.workers, 1)
@@ -57,7 +57,7 @@ def main(config: Config) -> None:
         return
     out = config.lerobot.expanduser()
     make_draw = functools.partial(_make_draw, Manifest.load(root).task.name, config.device)
-    record = export_lerobot(root, out, config.options, make_draw=make_draw, workers=config.workers)
+    record = export_lerobot(root, out, config.content, make_draw=make_draw, workers=config.workers)
     size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
     print(f"{out} has {record['episodes']:,} episodes of {record['steps']:,} steps in {size / 1e6:,.1f} MB")
     if record["simulated"]:

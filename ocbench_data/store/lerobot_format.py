@@ -255,10 +255,8 @@ def info_bytes(
         tasks: The number of task sentences.
         other_features: Videos and language columns, already described in LeRobot's terms.
     """
-    described = {
-        key: {"dtype": feature.dtype, "shape": feature.shape or [1], "names": feature.names if feature.shape else None}
-        for key, feature in {**features, **INDEX_FEATURES}.items()
-    } | dict(other_features or {})
+    described = {key: _described(feature) for key, feature in {**features, **INDEX_FEATURES}.items()}
+    described |= other_features or {}
     ends = dict(zip(episodes, itertools.accumulate(episodes.values()), strict=True))
     info = {
         "codebase_version": VERSION,
@@ -276,3 +274,10 @@ def info_bytes(
         "features": described,
     }
     return json.dumps(info, indent=1).encode()
+
+
+def _described(feature: Feature) -> dict[str, Any]:
+    """Return a feature's entry in `meta/info.json`. There `names` are of entries, so a label's classes go apart."""
+    if feature.shape:
+        return {"dtype": feature.dtype, "shape": feature.shape, "names": feature.names}
+    return {"dtype": feature.dtype, "shape": [1], "names": None} | ({"classes": feature.names} if feature.names else {})

@@ -124,7 +124,7 @@ class LeRobotVectorEnv(gymnasium.vector.VectorEnv):
 
     def _observe(self) -> Observation:
         if self._is_drawn.any():
-            images = self.batch.render(np.flatnonzero(self._is_drawn).tolist())
+            images = self.batch.render(np.flatnonzero(self._is_drawn).tolist(), for_video=not self._is_visual)
             self._images[self._is_drawn] = images[:, : len(self._cameras)].numpy(force=True)
         states = self.batch.states().numpy(force=True)
         observation = {
