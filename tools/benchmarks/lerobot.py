@@ -13,7 +13,7 @@ from common import run_command
 from torch.utils.data import DataLoader
 
 from benchmarks import Config, Row, endless, ocb_gen
-from ocbench_data import ChunkDataset, load_dataset, merge_datasets
+from ocbench_data import ChunkDataset, DatasetWriter, load_dataset
 
 CHUNK_LENGTH = 25
 SECONDS = 3.0
@@ -27,6 +27,15 @@ def cpu_rate(work: Callable[[], object], size: int) -> float:
         work()
         calls += 1
     return calls * size / (time.process_time() - began)
+
+
+def repeat(dataset: Path, times: int, out: Path) -> None:
+    """Write a dataset that holds another's episodes several times over."""
+    demos = load_dataset(dataset)
+    episodes = [(demos[index], demos.labels(index)) for index in range(len(demos))]
+    with DatasetWriter(out, demos.task, features=demos.features) as writer:
+        for episode, labels in episodes * times:
+            writer.add_episode(episode, **labels)
 
 
 def conversions(dataset: Path, kind: str, *flags: object) -> Iterator[Row]:
@@ -57,13 +66,13 @@ def loaders(config: Config, imported: Path, kind: str, batch_size: int) -> Itera
 def run(config: Config, scratch: Path) -> Iterator[Row]:
     small, large = scratch / "small", scratch / "large"
     ocb_gen(small, "block-single-task1", 20)
-    merge_datasets([small] * 50, large)
+    repeat(small, 50, large)
     for dataset in (small, large):
         yield from conversions(dataset, "states with sentences")
     yield from conversions(large, "states", "--no-subtasks")
     yield from loaders(config, scratch / "large-states", "states", 256)
 
     yield from conversions(small, "drawn images", "--observations", "images", "--episodes", 1, "--no-subtasks")
-    merge_datasets([scratch / "small-drawn images"] * 4, scratch / "frames")
+    repeat(scratch / "small-drawn images", 4, scratch / "frames")
     yield from conversions(scratch / "frames", "images")
     yield from loaders(config, scratch / "frames-images", "images", 32)
