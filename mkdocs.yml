@@ -57,6 +57,8 @@ nav:
       - how-to/subgoal.md
       - how-to/labels.md
       - how-to/mixing.md
+      - how-to/write-a-dataset.md
+      - how-to/filtered-cloning.md
       - how-to/dagger.md
       - how-to/recurrent-policy.md
       - how-to/action-spaces.md
