@@ -10,7 +10,8 @@ from hub_stand_in import Repo
 from ocbench_data import ChunkDataset, DatasetError, get_task, load_dataset
 from ocbench_data.convert import official, shards
 from ocbench_data.generate.recipe import task_info
-from ocbench_data.store.manifest import IMAGE_KEYS, Manifest
+from ocbench_data.store.manifest import Manifest
+from ocbench_data.store.schema import IMAGE_KEYS
 from ocbench_data.tasks.simulation import column_names
 
 TASK, NAMES = task_info(get_task(LITE)), column_names(get_task(LITE))

@@ -25,7 +25,8 @@ from ocbench_data.seeds import episode_seed
 from ocbench_data.store.checksums import Checksum
 from ocbench_data.store.export import export
 from ocbench_data.store.integrity import verify
-from ocbench_data.store.manifest import IMAGE_KEYS, Manifest
+from ocbench_data.store.manifest import Manifest
+from ocbench_data.store.schema import IMAGE_KEYS
 
 
 def read_table(root, folder):

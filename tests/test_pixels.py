@@ -16,8 +16,8 @@ from ocbench_data.generate.config import ImageConfig
 from ocbench_data.generate.images import add_images
 from ocbench_data.store import arrays
 from ocbench_data.store.episode_writer import EpisodeWriter
-from ocbench_data.store.manifest import IMAGE_KEYS, Manifest
-from ocbench_data.store.schema import TaskInfo
+from ocbench_data.store.manifest import Manifest
+from ocbench_data.store.schema import IMAGE_KEYS, TaskInfo
 from ocbench_data.view.cameras import Cameras
 from ocbench_data.view.plots import plot_dataset
 from ocbench_data.view.scene import build_visual_model

@@ -17,8 +17,7 @@ from tyro.conf import Positional
 
 from ocbench_data import GenerationConfig, get_task
 from ocbench_data.cli.command import command
-from ocbench_data.generate.job import plan_pool
-from ocbench_data.generate.pool import EpisodeRequest
+from ocbench_data.generate.pool import EpisodeRequest, plan_pool
 
 SUCCESS_TOLERANCE, SCORE_TOLERANCE = 7, 5
 """How far the success rate, or bowling's score, may be from its target [percentage points]."""

@@ -92,7 +92,7 @@ def kernels(seconds: float) -> Iterator[Figure]:
     import warp as wp
     from benchmarks.launches import Launch, listed_launches
 
-    from ocbench_data.generate.job import plan_pool
+    from ocbench_data.generate.pool import plan_pool
     from ocbench_data.generate.recorder import Recorder
     from ocbench_data.sim.program import Program
     from ocbench_data.view.cameras import Cameras

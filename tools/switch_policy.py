@@ -20,7 +20,8 @@ from ocbench_data.cli.command import command
 from ocbench_data.errors import UsageError
 from ocbench_data.tasks.observation import OBJECTS
 from ocbench_policies import Agent, evaluate
-from ocbench_policies.models.policy import Architecture, Policy
+from ocbench_policies.models.architecture import Architecture
+from ocbench_policies.models.policy import Policy
 
 TASK, CHUNK_LENGTH, BATCH_SIZE = "switch-lite-3x3-task1", 3, 256
 BUTTONS = torch.cartesian_prod(torch.arange(-1.0, 2), torch.arange(-1.0, 2))

@@ -26,8 +26,7 @@ import numpy as np
 from ocbench_data.errors import DatasetError
 from ocbench_data.outcome import Outcome
 from ocbench_data.store.episode import Episode
-from ocbench_data.store.manifest import IMAGE_KEYS, Feature, TaskInfo
-from ocbench_data.store.parts import STEP_FEATURES
+from ocbench_data.store.schema import IMAGE_KEYS, STEP_FEATURES, Feature, TaskInfo
 
 EntryNames = Mapping[str, list[str]]
 """For each of a task's vectors, such as `observation.state` or `qpos`, the names of its entries."""

@@ -21,8 +21,10 @@ from ocbench_data.convert.shard_files import EntryNames, open_shard
 from ocbench_data.errors import DatasetError
 from ocbench_data.store.episode import Episode
 from ocbench_data.store.export import update_metadata
-from ocbench_data.store.manifest import IMAGE_KEYS, MANIFEST, SPLITS, Feature, Manifest, TaskInfo
-from ocbench_data.store.writer import Writer, dataset_lock, os_errors_naming
+from ocbench_data.store.manifest import MANIFEST, SPLITS, Manifest
+from ocbench_data.store.schema import IMAGE_KEYS, Feature, TaskInfo
+from ocbench_data.store.staging import dataset_lock, os_errors_naming
+from ocbench_data.store.writer import Writer
 
 Source = dict[str, Any]
 """A shard as the manifest lists it: its `name`, `split`, number of `episodes` and the `checksums` of its arrays."""

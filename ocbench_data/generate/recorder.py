@@ -15,7 +15,8 @@ from ocbench_data.sim.program import Stage
 from ocbench_data.sim.state import field_types
 from ocbench_data.store.episode import Episode
 from ocbench_data.tasks.registry import Task
-from ocbench_data.tasks.simulation import Simulation, StepIO, column_names
+from ocbench_data.tasks.simulation import Simulation, column_names
+from ocbench_data.tasks.step import StepIO
 
 SHRINK_FACTOR = 3
 """Near the end of a job, the warp back end drops its idle worlds once only one world in this many is busy."""

@@ -10,7 +10,7 @@ import warp as wp
 from ocbench_data.outcome import Outcome
 from ocbench_data.sim.state import State
 from ocbench_data.tasks.family import TaskParams
-from ocbench_data.tasks.simulation import StepIO
+from ocbench_data.tasks.step import StepIO
 
 BUFFER_STEPS = 32
 PENDING_PER_WORLD = 2

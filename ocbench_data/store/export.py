@@ -14,11 +14,12 @@ from tqdm import tqdm
 
 from ocbench_data.store import lerobot_format as lerobot
 from ocbench_data.store.card import CARD
+from ocbench_data.store.checksums import Checksum
 from ocbench_data.store.integrity import is_intact
-from ocbench_data.store.manifest import Checksum, Manifest, Part
+from ocbench_data.store.manifest import Manifest, Part
 from ocbench_data.store.metadata import DERIVED_FILES, mirror_path, step_readers, write_metadata
 from ocbench_data.store.reader import select_parts
-from ocbench_data.store.writer import dataset_lock
+from ocbench_data.store.staging import dataset_lock
 
 
 def export(root: Path, repo: str | None = None) -> Manifest:

@@ -23,7 +23,8 @@ import pyarrow.parquet as pq
 
 from ocbench_data.store.files import atomic_file
 from ocbench_data.store.integrity import read_table
-from ocbench_data.store.manifest import Feature, Manifest, TaskInfo, column_table
+from ocbench_data.store.manifest import Manifest, column_table
+from ocbench_data.store.schema import Feature, TaskInfo
 from ocbench_data.store.statistics import QUANTILES
 
 if TYPE_CHECKING:

@@ -11,8 +11,6 @@ from ocbench_data.errors import DatasetError, UsageError
 from ocbench_data.store.checksums import Checksum, dump_checked, json_digest, without_checksum
 from ocbench_data.store.files import download_remedy, write_atomically
 from ocbench_data.store.schema import CAMERA_GROUPS, COLUMN_NAME, MAIN_GROUP, Feature, TaskInfo
-from ocbench_data.store.schema import CAMERAS as CAMERAS
-from ocbench_data.store.schema import IMAGE_KEYS as IMAGE_KEYS
 
 FORMAT_VERSION = 3
 MANIFEST = "meta/ocbench.json"

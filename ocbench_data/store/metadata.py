@@ -14,9 +14,10 @@ import pyarrow as pa
 from ocbench_data.store import lerobot_format as lerobot
 from ocbench_data.store import statistics
 from ocbench_data.store.card import write_card
+from ocbench_data.store.checksums import Checksum
 from ocbench_data.store.files import write_atomically
 from ocbench_data.store.integrity import read_table
-from ocbench_data.store.manifest import SPLITS, Checksum, Manifest
+from ocbench_data.store.manifest import SPLITS, Manifest
 from ocbench_data.store.reader import Reader
 from ocbench_data.store.statistics import Sketch
 

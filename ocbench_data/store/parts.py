@@ -18,7 +18,6 @@ from ocbench_data.store.episode import Episode, EpisodeLabels, ending_flags
 from ocbench_data.store.files import flush
 from ocbench_data.store.manifest import Manifest, column_table
 from ocbench_data.store.schema import MAIN_GROUP, Feature
-from ocbench_data.store.schema import STEP_FEATURES as STEP_FEATURES
 from ocbench_data.store.statistics import Sketch
 
 SKETCH_STEPS = 2**16

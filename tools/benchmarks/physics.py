@@ -10,7 +10,8 @@ from unittest import mock
 from benchmarks import FAMILIES, Config, Row
 from ocbench_data import GenerationConfig, generate_dataset, get_task
 from ocbench_data.sim import physics_mujoco
-from ocbench_policies.models.policy import Architecture, Policy
+from ocbench_policies.models.architecture import Architecture
+from ocbench_policies.models.policy import Policy
 from ocbench_policies.rollout.evaluation import evaluate
 
 LITE = "block-lite-single-task1"

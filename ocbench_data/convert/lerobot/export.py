@@ -46,8 +46,8 @@ from ocbench_data.runtime.prefetch import prefetched
 from ocbench_data.runtime.workers import start_workers
 from ocbench_data.store import lerobot_format as lerobot
 from ocbench_data.store import statistics
+from ocbench_data.store.checksums import json_digest
 from ocbench_data.store.files import disk_shortage, foreign_files, write_atomically
-from ocbench_data.store.manifest import json_digest
 from ocbench_data.store.reader import Reader
 from ocbench_data.store.statistics import Sketch
 

@@ -18,8 +18,9 @@ from ocbench_data.data.action_spaces import read_actions
 from ocbench_data.store import lerobot_format as lerobot
 from ocbench_data.store.files import write_atomically
 from ocbench_data.store.frames import FrameReader
-from ocbench_data.store.manifest import Feature, Manifest
+from ocbench_data.store.manifest import Manifest
 from ocbench_data.store.reader import Reader
+from ocbench_data.store.schema import Feature
 from ocbench_data.store.statistics import Sketch
 
 STATE, ENVIRONMENT_STATE = "observation.state", "observation.environment_state"

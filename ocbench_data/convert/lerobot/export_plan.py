@@ -23,8 +23,9 @@ from ocbench_data.data.action_spaces import require_action_space
 from ocbench_data.data.labels import segment_sentences
 from ocbench_data.errors import DatasetError, UsageError, require_within
 from ocbench_data.store import lerobot_format as lerobot
-from ocbench_data.store.manifest import IMAGE_KEYS, Feature, Manifest, Split
+from ocbench_data.store.manifest import Manifest, Split
 from ocbench_data.store.reader import Reader
+from ocbench_data.store.schema import IMAGE_KEYS, Feature
 
 DEFAULT_RESOLUTION = 224
 TARGET_GROUPS = 64

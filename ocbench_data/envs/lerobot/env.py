@@ -18,7 +18,8 @@ from ocbench_data.envs.batched import BatchedEnv
 from ocbench_data.envs.seeds import Seed, given_seeds
 from ocbench_data.errors import UsageError, require_within
 from ocbench_data.seeds import episode_seed
-from ocbench_data.store.manifest import CAMERAS, SPLITS
+from ocbench_data.store.manifest import SPLITS
+from ocbench_data.store.schema import CAMERAS
 from ocbench_data.tasks.observation import OBJECTS, PROPRIOCEPTION
 from ocbench_data.tasks.registry import get_task
 
