@@ -153,7 +153,7 @@ def test_an_interrupted_import_says_so_and_resumes(tmp_path, monkeypatch):
 def test_a_part_staged_from_other_shards_never_joins_a_dataset(tmp_path, monkeypatch):
     root, (_, wanted) = tmp_path / "data", (write_shard(tmp_path / f"{seed}.npz", seed=seed) for seed in range(2))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(shards.Writer, "_append", lambda *_: 1 / 0)
+        patch.setattr(shards.Writer, "commit", lambda *_: 1 / 0)
         import_into(root, tmp_path / "0.npz")
     shutil.rmtree(root / "meta")
     import_into(root, tmp_path / "1.npz")

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from torch.nn.functional import pad
 
 from ocbench_data.data.labels import indices_in
 from ocbench_data.data.windows import Batch
@@ -27,11 +26,11 @@ class Aligner:
     def __init__(self, examples: Sequence[Batch], vocabularies: Sequence[Vocabulary], joined: Vocabulary) -> None:
         self._device = device = examples[0]["action"].device
         widths = _differing_widths(examples)
-        self._blanks = {
-            key: next(batch[key] for batch in examples if key in batch)[0, ..., :0].clone() for key in widths
-        }
-        """For each padded key, a sample of width 0, which stands in where a dataset lacks the key."""
-        self._padded_widths = {key: max(sizes) for key, sizes in widths.items()}
+        self._blanks = {}
+        """For each padded key, one sample of zeros at the padded width."""
+        for key, sizes in widths.items():
+            rows = next(batch[key] for batch in examples if key in batch)
+            self._blanks[key] = rows.new_zeros(*rows.shape[1:-1], max(sizes))
         self._masks = {
             f"{key}.mask": torch.from_numpy(np.arange(max(sizes)) < np.array(sizes)[:, None]).to(device)
             for key, sizes in widths.items()
@@ -46,20 +45,21 @@ class Aligner:
         ]
         """For each dataset and column, the joined value of each own value. The last entry keeps -1, for "none"."""
 
-    def align(self, index: int, batch: Batch) -> Batch:
-        """Return a batch of dataset `index` padded, renumbered, and with `dataset_index`."""
-        batch = batch | {name: values[batch[name]] for name, values in self._new_values[index].items()}
-        size = len(batch["action"])
-        for key, width in self._padded_widths.items():
-            if key not in batch:
-                batch[key] = self._blanks[key].new_zeros(size, *self._blanks[key].shape[:-1], width)
-            elif missing := width - batch[key].shape[-1]:
-                batch[key] = pad(batch[key], (0, missing))
-        return batch | {"dataset_index": torch.full((size,), index, device=self._device)}
+    def label(self, index: int, batch: Batch) -> Batch:
+        """Return a batch of dataset `index` with its integers for text renumbered, and with `dataset_index`."""
+        renumbered = {name: values[batch[name]] for name, values in self._new_values[index].items()}
+        return batch | renumbered | {"dataset_index": torch.full((len(batch["action"]),), index, device=self._device)}
 
-    def add_masks(self, batch: Batch) -> Batch:
-        """Return aligned samples of any datasets with a (batch, width) `KEY.mask` for each key that is padded."""
-        return batch | {name: masks.index_select(0, batch["dataset_index"]) for name, masks in self._masks.items()}
+    def join(self, pieces: Sequence[Batch]) -> Batch:
+        """Return labelled batches of any datasets as one, with a (batch, width) `KEY.mask` for each padded key."""
+        joined = {key: torch.cat([piece[key] for piece in pieces]) for key in pieces[0] if key not in self._blanks}
+        sizes = [len(piece["action"]) for piece in pieces]
+        for key, blank in self._blanks.items():
+            joined[key] = blank.new_zeros(sum(sizes), *blank.shape)
+            for piece, rows in zip(pieces, joined[key].split(sizes), strict=True):
+                if key in piece:
+                    rows[..., : piece[key].shape[-1]] = piece[key]
+        return joined | {name: masks.index_select(0, joined["dataset_index"]) for name, masks in self._masks.items()}
 
 
 def _differing_widths(examples: Sequence[Batch]) -> dict[str, list[int]]:

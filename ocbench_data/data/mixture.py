@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ocbench_data.data.alignment import Aligner
-from ocbench_data.data.batching import concatenate, unbatch
+from ocbench_data.data.batching import unbatch
 from ocbench_data.data.order import SampleOrder
 from ocbench_data.data.spec import WindowSpec
 from ocbench_data.data.windows import Batch
@@ -126,9 +126,9 @@ class MixedChunks(IndexedChunks):
             first, end = bounds[owner : owner + 2].tolist()
             # A dataset's range of indices may be longer than the dataset, which then repeats its samples evenly.
             batch = dataset.gather((indices[owners == owner] - first) * len(dataset) // (end - first))
-            pieces.append(self._cpu_aligner.align(owner, batch))
+            pieces.append(self._cpu_aligner.label(owner, batch))
         positions = owners.argsort(stable=True).argsort()  # from the pieces' order back to the one asked for
-        return self._cpu_aligner.add_masks({key: rows[positions] for key, rows in concatenate(pieces).items()})
+        return {key: rows[positions] for key, rows in self._cpu_aligner.join(pieces).items()}
 
     def batches(
         self,
@@ -163,13 +163,14 @@ class MixedChunks(IndexedChunks):
     def _block_size(self, index: int, batch_size: int) -> int:
         """Return how many samples to get from a dataset at a time.
 
-        Large blocks are quickest, and last for several mixed batches. With images they would only take memory.
+        It is the dataset's share of a batch, which then stays in the CPU's cache until it is joined. Where that is few
+        samples, a larger block that lasts for several batches is quicker, but with images it would only take memory.
         """
-        dataset = self.datasets[index]
+        dataset, share = self.datasets[index], math.ceil(batch_size * self._shares[index])
         if dataset.has_images:
-            return math.ceil(batch_size * self._shares[index])
+            return share
         # Fresh data are replaced after a number of batches, so their batches keep the size that was asked for.
-        return max(batch_size, MIN_BLOCK_SIZE) if isinstance(dataset, IndexedChunks) else batch_size
+        return max(share, MIN_BLOCK_SIZE) if isinstance(dataset, IndexedChunks) else batch_size
 
     def _mix(
         self, streams: Sequence[Iterator[Batch]], skips: list[int], batch_size: int, served: int
@@ -181,7 +182,7 @@ class MixedChunks(IndexedChunks):
             firsts = [next(stream) for stream in streams]
             aligner = self._aligner_for(firsts)
             queues = [
-                _Queue(map(functools.partial(aligner.align, i), itertools.chain([firsts[i]], stream)), skips[i])
+                _Queue(map(functools.partial(aligner.label, i), itertools.chain([firsts[i]], stream)), skips[i])
                 for i, stream in enumerate(streams)
             ]
             counts = _apportion(served, self._weights)
@@ -190,7 +191,7 @@ class MixedChunks(IndexedChunks):
                 before, counts = counts, _apportion(served, self._weights)
                 takes = zip(queues, before, counts, strict=True)
                 pieces = [piece for queue, old, new in takes for piece in queue.take(new - old)]
-                yield aligner.add_masks(concatenate(pieces))
+                yield aligner.join(pieces)
 
     def _aligner_for(self, examples: Sequence[Batch]) -> Aligner:
         return Aligner(examples, [dataset.vocabulary for dataset in self.datasets], self.vocabulary)

@@ -33,10 +33,10 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: int = VIDEO_FPS) 
             first.save(draft, "GIF", save_all=True, append_images=others, duration=1000 // fps, loop=0)
             return
         with av.open(str(draft), "w", format="mp4") as container:
-            stream = container.add_stream("libx264", rate=fps)
             for number, frame in enumerate(frames):
                 if number == 0:
-                    stream.height, stream.width = (size - size % 2 for size in frame.shape[:2])  # H.264 needs them even
+                    height, width = (size - size % 2 for size in frame.shape[:2])  # H.264 needs them even
+                    stream = container.add_stream("libx264", rate=fps, height=height, width=width)
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             container.mux(stream.encode())
 
