@@ -130,7 +130,7 @@ def draw(rows: dict[str, Row], path: Path) -> None:
         }
         for side, (label, (heights, colour)) in zip((-0.2, 0.2), bars.items(), strict=True):
             drawn = panel.bar([i + side for i in range(len(tasks))], heights, 0.4, color=colour, label=label)
-            panel.bar_label(drawn, fmt="%.0f", fontsize=6.5)
+            panel.bar_label(drawn, fmt="%d", fontsize=6.5)  # rounded down, so that 99.5 is not shown as 100
         names = [task.split("-lite-")[1].replace("-task", " ") for task in tasks]
         panel.set_xticks(range(len(tasks)), names, rotation=45, ha="right", fontsize=8)
         panel.set(title=family, ylim=(0, 107), xlim=(-0.6, len(tasks) - 0.4))
