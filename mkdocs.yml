@@ -51,6 +51,7 @@ nav:
       - environments.md
       - training.md
       - policies.md
+      - algorithms.md
       - evaluation.md
       - extending.md
   - How to:
