@@ -10,10 +10,11 @@ import warp as wp
 from ocbench_data.arm import ARM
 from ocbench_data.sim.geometry import yaw_of
 from ocbench_data.sim.state import State, body_address, body_position, gripper_closure, gripper_pose, write3
+from ocbench_data.tasks.labels import OBSERVATION_ORIGIN, OBSERVATION_SCALE
 
-TABLE_CENTRE = wp.constant(wp.vec3(0.425, 0.0, 0.0))
+TABLE_CENTRE = wp.constant(wp.vec3(*OBSERVATION_ORIGIN))
 """The point from which observed positions are measured, world frame [m]."""
-POSITION_SCALE = 10.0
+POSITION_SCALE = OBSERVATION_SCALE
 """Observed units per metre."""
 CLOSURE_SCALE = 3.0
 """The observed value of fully closed jaws. Open jaws are 0."""

@@ -9,6 +9,7 @@ import mujoco
 import warp as wp
 
 from ocbench_data.arm import ROBOT_DOFS
+from ocbench_data.families.switch.labels import PITCH
 from ocbench_data.sim.bitsets import contains
 from ocbench_data.sim.rng import Rng, bernoulli, randint, random_member
 from ocbench_data.sim.state import State, place_mocap
@@ -24,8 +25,8 @@ BLUE, DARK, ABSENT = 0, 1, 2
 WITH_GAPS = 2
 """The number of the task in which buttons may be absent."""
 MAX_SIDE = 5
-BOARD_X, PITCH = 0.425, 0.1
-"""The x of the board's centre, and the distance between neighbouring buttons [m]."""
+BOARD_X = 0.425
+"""The x of the board's centre [m]."""
 HIDDEN_HEIGHT = -1.0
 """Absent buttons are moved to this height, under the table [m]."""
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ocbench_data.actions import DELTA_RATES
 from ocbench_data.data.windows import STATE, Batch
 from ocbench_data.tasks.observation import OBJECTS
 from ocbench_policies.heads.subgoal.geometry import compose, difference, horizontal, in_frame
@@ -27,7 +28,7 @@ MOTOR_COLUMNS = (
 )
 """The labels in a batch, beside the motor step's state and action chunk. `Labeller` describes them."""
 
-CLOSURE_RATE = 6.0
+CLOSURE_RATE = DELTA_RATES[-1]
 """The change of closure that a gripper action of 1 asks for, per second of control step."""
 JAW_DEADBAND = 0.03
 """A smaller change than this asks the jaws to stay as they are."""
